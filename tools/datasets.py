@@ -14,9 +14,11 @@ PACS_DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
 PACS_CLASS_COUNT = 7
 
 
-def read_npz(data_dir: Path, name: str, split: str, image_size: int) -> LabeledImages:
-    """Read `x_SPLIT, y_SPLIT` from `digits/NAME.npz`, in gray, or from `objects/NAME.npz`."""
-    directory, mode = ("digits", "L") if name in DIGIT_DATASETS else ("objects", "RGB")
+def read_npz(
+    data_dir: Path, name: str, split: str, image_size: int, digit_mode: str = "L"
+) -> LabeledImages:
+    """Read `x_SPLIT, y_SPLIT` from `digits/NAME.npz`, in gray by default, or `objects/NAME.npz`."""
+    directory, mode = ("digits", digit_mode) if name in DIGIT_DATASETS else ("objects", "RGB")
     with np.load(data_dir / directory / f"{name}.npz") as arrays:
         images, labels = arrays[f"x_{split}"], arrays[f"y_{split}"].astype("int32")
     size = image_size, image_size

@@ -26,6 +26,8 @@ class FourierAmplitudeMix(ImageAugmenter):
         window: The fraction of each frequency axis that is mixed, centered on zero frequency.
         value_range: `(min, max)` to clip the result to. `None` does not clip.
         seed: Makes the draws repeatable.
+        paired: Whether the first and the last image of a batch are each other's partners, and
+            share their λ, as do the second and the second last, and so on.
         data_format: `"channels_last"` or `"channels_first"`. Defaults to Keras's setting.
 
     Call arguments:
@@ -52,11 +54,13 @@ class FourierAmplitudeMix(ImageAugmenter):
         value_range: Sequence[float] | None = None,
         seed: int | None = None,
         *,
+        paired: bool = False,
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(seed, data_format, **kwargs)
         self.factor = validation.check_interval("factor", factor, high=1)
+        self.paired = paired
         self.window = validation.check_number("window", window, high=1)
         self.value_range = (
             None
@@ -77,12 +81,12 @@ class FourierAmplitudeMix(ImageAugmenter):
                 images, partners, strength, self.window, data_format=self.data_format
             )
         elif len(images.shape) == 4:
+            indices = ops.arange(count)
+            partners = count - 1 - indices if self.paired else self._draw_partners(count)
+            if self.paired:
+                strength = ops.take(strength, ops.minimum(indices, partners))
             mixed = fourier.mix_within_batch(
-                images,
-                self._draw_partners(count),
-                strength,
-                self.window,
-                data_format=self.data_format,
+                images, partners, strength, self.window, data_format=self.data_format
             )
         else:
             raise ValueError(
@@ -96,6 +100,7 @@ class FourierAmplitudeMix(ImageAugmenter):
             "factor": self.factor,
             "window": self.window,
             "value_range": self.value_range,
+            "paired": self.paired,
         }
 
     def _postprocess(self, mixed: Tensor) -> Tensor:

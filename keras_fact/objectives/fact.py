@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
@@ -38,7 +38,7 @@ class FACT(Objective):
 
     Example:
 
-    >>> paper = FACT(augmenter=FourierAmplitudeMix())
+    >>> default, published = FACT(), FACT.from_paper()
 
     Reference: [Xu et al., 2021](https://arxiv.org/abs/2105.11120)
     """
@@ -74,6 +74,18 @@ class FACT(Objective):
         self.both_views, self.replaces_source = both_views, not both_views
         if self.replaces_source:
             self.generator = keras.random.SeedGenerator()
+
+    @classmethod
+    def from_paper(cls, value_range: Sequence[float] | None = (0, 255), **overrides: Any) -> Self:
+        """Return the published objective: pairs of images mix their amplitudes, and nothing else.
+
+        Args:
+            value_range: The range of the pixels, to which each mix is clipped. Pass `None` for
+                standardized pixels.
+            **overrides: Arguments of `FACT`, such as `weight=0` for the paper's "mix only".
+        """
+        augmenter = FourierAmplitudeMix(value_range=value_range, paired=True, dtype="float32")
+        return cls(**{"augmenter": augmenter, **overrides})
 
     def views(self, source: Tensor, target: Tensor | None) -> Sequence[View]:
         if target is not None and isinstance(self.augmenter, FourierAmplitudeMix):

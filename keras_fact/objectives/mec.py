@@ -1,7 +1,7 @@
 """Min-entropy consensus."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
@@ -19,7 +19,7 @@ class MEC(Objective):
     The clean image gives a pseudo-label: its prediction, averaged with those of its five nearest
     neighbors among the last 2,048 target images, sharpened, and reweighted so that no class empties
     or dominates. The penalty is the cross-entropy of a strongly augmented copy against that label.
-    With `DomainWhitening` in the classifier, this is DWT-MEC.
+    `MEC.from_paper()` has the published loss instead.
 
     Args:
         weight: The penalty's factor in the loss.
@@ -33,7 +33,7 @@ class MEC(Objective):
 
     Example:
 
-    >>> paper = MEC(weight=0.1, ramp=0, augment_source=False, perturb_both=True)
+    >>> default, published = MEC(), MEC.from_paper()
 
     Reference: [Roy et al., 2019](https://arxiv.org/abs/1903.03215)
     """
@@ -59,6 +59,17 @@ class MEC(Objective):
         self.augment_source = augment_source
         self.perturb_both = perturb_both
         self.needs_labels = not perturb_both
+
+    @classmethod
+    def from_paper(cls, **overrides: Any) -> Self:
+        """Return the published objective. With `DomainWhitening` layers, this is DWT-MEC.
+
+        Args:
+            **overrides: Arguments of `MEC`, such as `mean_teacher=True` for DWT-MEC (MT).
+        """
+        augmenter = RandomAffineBlur(0.1, translation=0, sigma=(0.1, 0.1), dtype="float32")
+        settings = {"weight": 0.1, "ramp": 0, "augment_source": False, "perturb_both": True}
+        return cls(**{"augmenter": augmenter, **settings, **overrides})
 
     def prepare_source(self, source: Tensor) -> Tensor:
         return self.augment_weakly(source) if self.augment_source else source
