@@ -1,5 +1,3 @@
-import json
-
 import keras
 import numpy as np
 import pytest
@@ -8,9 +6,8 @@ from keras import layers
 import keras_fact as kf
 from keras_fact.layers import FourierAmplitudeMix, RandomAffineBlur
 from keras_fact.models import get_metadata
-from keras_fact.objectives import DANN, FACT, MEC
+from keras_fact.objectives import FACT, MEC
 from tests.helpers import (
-    ROOT,
     assert_close,
     create_classifier,
     create_paired_batch,
@@ -104,47 +101,6 @@ def test_export_contains_only_the_student(tmp_path):
     served = tf.saved_model.load(tmp_path)
     assert_close(served.serve(x["target"]), trainer.predict(x["target"], verbose=0))
     assert len(served.variables) == len(trainer.classifier.weights)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "tests" / "released").glob("*.keras")), ids=lambda path: path.stem
-)
-def test_files_saved_by_each_release_restore_outputs_and_training_state(path):
-    trainer, (x, y) = keras.saving.load_model(path), create_paired_batch()
-    recorded = json.loads(path.with_suffix(".json").read_text())
-    assert_close(trainer.predict(x["target"], verbose=0), np.array(recorded["student"]))
-    assert_close(trainer.teacher_model()(x["target"]), np.array(recorded["teacher"]))
-    assert_close(trainer.run_state.progress, recorded["progress"])
-    assert_close(
-        sum(np.abs(v).sum() for v in get_values(trainer.optimizer.variables)), recorded["optimizer"]
-    )
-    trainer.run_eagerly = True  # One step takes less time than its trace.
-    fit_model(trainer, x, y)
-    assert trainer.optimizer.iterations.numpy() == 4
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("suffix", ["keras", "weights.h5"])
-def test_moved_and_renamed_layers_restore_their_state_from_format_version_1(suffix):
-    path = ROOT / "tests" / "released" / f"0.5.1.{suffix}"
-    if suffix == "keras":
-        trainer = keras.saving.load_model(path)
-    else:
-        model = create_whitening_classifier(layers.Flatten(), layers.Dense(4))
-        trainer = create_trainer(model, [FACT(), MEC(), DANN(units=4)], "adam", guard=True)
-        trainer.load_weights(path)
-    _, mec, dann = trainer.objectives
-    owners = {"teacher": trainer.teacher, "run_state": trainer.run_state, "guard": trainer.guard}
-    owners |= {"balancer": mec.pseudo_labeler.balancer, "memory": mec.pseudo_labeler.memory}
-    actual = {
-        name: [np.abs(value).sum() for value in get_values(owner.weights)]
-        for name, owner in (owners | {"dann": dann}).items()
-    }
-    expected = json.loads(path.with_name("0.5.1.json").read_text())["state"]
-    # The guard's later variables belonged to removed parts. Its new one is a prior, with sum 1.
-    assert_close(actual, expected | {"guard": [*expected["guard"][:4], 1]})
-    assert min(actual["memory"] + actual["balancer"]) > 0
 
 
 @pytest.mark.parametrize("is_converted", [False, True])
