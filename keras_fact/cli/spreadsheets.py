@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from keras_fact.backend import write_atomically
-from keras_fact.data.list_tables import FORMULA_PREFIXES
+from keras_fact.data.list_tables import escape_formula
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Stream `rows` to `path`. Text that looks like a formula gets an apostrophe, as in Excel."""
 
     def escape(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_PREFIXES) else cell
+        return escape_formula(cell) if isinstance(cell, str) else cell
 
     # Without the byte order mark, Excel misreads UTF-8.
     with (

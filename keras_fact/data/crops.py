@@ -8,8 +8,9 @@ import numpy as np
 from keras_fact import validation
 from keras_fact.data import inputs
 from keras_fact.data.disk_array import DiskArray
+from keras_fact.data.image_dataset import ImageDataset
 from keras_fact.data.masks import Example, iterate_examples
-from keras_fact.data.readers import ImageSize, create_stored_dataset
+from keras_fact.data.readers import ImageSize
 from keras_fact.models import PreprocessingSpec
 
 
@@ -65,7 +66,8 @@ def crop_randomly(
                 column.extend(x[None, top : top + size[0], left : left + size[1]])
     first = next(iter(inputs.list_domains(data, "data", labeled).values()))
     spec = getattr(first, "preprocessing", PreprocessingSpec())
-    return create_stored_dataset(tuple(columns), spec, inputs.get_class_names(data) or [])
+    masks, class_names = columns[1] if columns[1:] else None, inputs.get_class_names(data) or []
+    return ImageDataset(columns[0], masks, None, class_names, spec).to_tf_data()
 
 
 def has_masks(data: Any) -> bool:

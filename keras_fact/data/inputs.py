@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_fact.data.classes import create_class_map
 from keras_fact.data.disk_array import DiskArray
+from keras_fact.data.image_dataset import find_image_dataset
 
 # Images, as an array or a `DiskArray`, then labels and weights where there are any.
 Columns = tuple[Any, ...]
@@ -28,7 +29,7 @@ def is_tf_dataset(data: Any) -> bool:
 def is_stream(data: Any) -> bool:
     """Return whether `data` can only be read in order, unlike arrays and the readers' datasets."""
     is_dataset = is_tf_dataset(data) or isinstance(data, keras.utils.PyDataset)
-    return is_dataset and not hasattr(data, "stored_columns")
+    return is_dataset and find_image_dataset(data) is None
 
 
 def get_cardinality(stream: Any) -> int:
@@ -41,7 +42,7 @@ def get_cardinality(stream: Any) -> int:
 def list_domains(data: Any, role: str, labeled: bool = False) -> dict[str, Any]:
     """Return one domain or each of a list, under a name for error messages."""
     is_list = isinstance(data, list | tuple) and all(
-        isinstance(item, list | tuple) or is_stream(item) or hasattr(item, "stored_columns")
+        isinstance(item, list | tuple) or is_stream(item) or find_image_dataset(item) is not None
         for item in data
     )
     # A list of arrays is several unlabeled domains, or one domain's images and labels.
@@ -57,7 +58,7 @@ def has_labels(data: Any) -> bool:
 
     def get_element(domain: Any) -> Any:
         if not is_stream(domain):
-            return getattr(domain, "stored_columns", domain)
+            return _get_columns(domain)
         return domain.element_spec if is_tf_dataset(domain) else domain[0]
 
     elements = map(get_element, list_domains(data, "target").values())
@@ -113,9 +114,14 @@ def create_shape_error(name: str) -> ValueError:
     return ValueError(f"The images of {name} differ in shape. Resize them to one shape.")
 
 
+def _get_columns(data: Any) -> Any:
+    """Return the columns of a reader's dataset, and arrays as they are."""
+    return data if (dataset := find_image_dataset(data)) is None else dataset.stored_columns
+
+
 def _iterate_elements(data: Any, name: str, labeled: bool) -> Iterator[Any]:
     if not is_stream(data):
-        yield getattr(data, "stored_columns", data)
+        yield _get_columns(data)
     elif is_tf_dataset(data):
         yield from _iterate_tf_batches(data, name, labeled)
     else:

@@ -8,17 +8,15 @@ from typing import Any
 
 import keras
 import numpy as np
-from PIL import Image
 
 from keras_fact import validation
-from keras_fact.data import image_files, readers
+from keras_fact.data import image_files, mask_encodings, readers
 from keras_fact.data.classes import normalize_name
-from keras_fact.data.directories import list_directories
+from keras_fact.data.directories import list_images
+from keras_fact.data.mask_encodings import MaskContents, read_mask
 from keras_fact.data.masks import IGNORED_LABEL
 from keras_fact.models import PreprocessingSpec
 
-# In a gray mask, a value from here on is a brightness and not a class index.
-_MAX_GRAY_INDEX = 100
 _MAX_REPORTED_ERRORS = 10
 
 
@@ -34,8 +32,8 @@ def from_mask_folders(
     """Read directories for segmentation, one for each domain. Every file is checked now.
 
     Each holds `images/NAME.*` and `masks/NAME.png`, or only images. A mask's gray value or palette
-    index is its class, and 255 is ignored. If a domain's masks have only 0 and 255, those are two
-    classes.
+    index is its class, and 255 is ignored. If all masks have only 0 and 255, those are two classes,
+    unless `class_names` has more. Masks that disagree on this, or on their palette, are refused.
 
     Args:
         paths: One directory, or a list.
@@ -60,15 +58,21 @@ def from_mask_folders(
         path: MaskDataset(Path(path).expanduser(), spec, channels, labelled)
         for path in readers.to_path_list(paths)
     }
-    class_count = max(x.class_count for x in datasets.values())
+    masks = {file: mask for x in datasets.values() for file, mask in x.mask_contents.items()}
+    mask_encodings.check_palettes(masks)
+    highest = {file: max({1, *mask.values} - {255}) for file, mask in masks.items()}
+    class_count = max(highest.values(), default=-1) + 1
     names = validation.check_class_names(class_names) or list(map(str, range(class_count)))
-    for path, dataset in datasets.items():
-        if dataset.class_count > len(names):
-            raise ValueError(
-                f"The masks of {path} reach the index {dataset.class_count - 1}, but there are "
-                f"only {len(names)} classes. Number them from 0, and mark other pixels with 255."
-            )
-        dataset.class_names = names
+    if class_count > len(names):
+        raise ValueError(
+            f"{max(highest, key=highest.__getitem__)} has the index {class_count - 1}, but there "
+            f"are only {len(names)} classes. Number them from 0, and mark other pixels with 255."
+        )
+    label_of_255 = mask_encodings.infer_label_of_255(
+        masks, 0 if class_names is None else len(names)
+    )
+    for dataset in datasets.values():
+        dataset.class_names, dataset.label_of_255 = names, label_of_255
     return readers.pack_like(paths, datasets)
 
 
@@ -91,14 +95,13 @@ class MaskDataset(keras.utils.PyDataset):
         mask_directory = find_subdirectory(path, "masks")
         if mask_directory and image_directory == path:
             raise ValueError(f"{path} has masks/ but no images/. Move the images there.")
-        self.image_paths = _list_files(image_directory)
+        self.image_paths = list_images(image_directory)
         self._mask_paths: list[str] = []
         if mask_directory and labeled:
             self._mask_paths = _match_masks(self.image_paths, image_directory, mask_directory)
         self._decoder = image_files.ImageDecoder(self.image_paths, spec, channels)
-        values = self._check_files(path)
-        self._has_two_levels = values <= {0, 255}
-        self.class_count = max([1, *values - {255}]) + 1 if self._mask_paths else 0
+        self.mask_contents = self._check_files(path)
+        self.label_of_255 = IGNORED_LABEL
         self.class_names: list[str] = []
         self.preprocessing = self._decoder.applied_spec
 
@@ -109,33 +112,32 @@ class MaskDataset(keras.utils.PyDataset):
         image = self._decoder.decode_file(self.image_paths[index])[None]
         if not self._mask_paths:
             return image
-        mask = resize_mask(_read_mask(self._mask_paths[index]), image.shape[1:3])
-        return image, np.where(mask == 255, 1 if self._has_two_levels else IGNORED_LABEL, mask)[
-            None
-        ]
+        mask = resize_mask(read_mask(self._mask_paths[index])[0], image.shape[1:3])
+        return image, np.where(mask == 255, self.label_of_255, mask)[None]
 
-    def _check_files(self, path: Path) -> set[int]:
-        """Raise with the files that cannot be used. Return the values in the masks."""
-        values, errors = set[int](), []
+    def _check_files(self, path: Path) -> dict[str, MaskContents]:
+        """Raise with the files that cannot be used. Return the contents of each mask file."""
+        contents, errors = {}, []
         for index, image_path in enumerate(self.image_paths):
             file = image_path
             try:
                 size = self._decoder.read_size(file)
                 if self._mask_paths:
-                    mask = _read_mask(file := self._mask_paths[index])
+                    mask, palette = read_mask(file := self._mask_paths[index])
                     if mask.shape != size:
                         raise ValueError(
                             f"it is {mask.shape[1]}×{mask.shape[0]}, but its image is "
                             f"{size[1]}×{size[0]}. Save both at one size."
                         )
-                    values.update(np.flatnonzero(np.bincount(mask.ravel())).tolist())
+                    values = np.flatnonzero(np.bincount(mask.ravel()))
+                    contents[file] = MaskContents(set(values.tolist()), palette)
             except Exception as error:  # Damaged files raise many exception types.
                 errors.append(f"  {file}: {error}")
             if len(errors) == _MAX_REPORTED_ERRORS:
                 break
         if errors:
             raise ValueError(f"Some files of {path} cannot be used:\n" + "\n".join(errors))
-        return values
+        return contents
 
 
 def resize_mask(mask: np.ndarray, size: Sequence[int]) -> np.ndarray:
@@ -145,10 +147,6 @@ def resize_mask(mask: np.ndarray, size: Sequence[int]) -> np.ndarray:
         for old, new in zip(mask.shape, size, strict=False)
     )
     return mask[rows[:, None], columns]
-
-
-def _list_files(directory: Path) -> list[str]:
-    return list_directories([str(directory)], False, None)[str(directory)].files
 
 
 def _match_masks(images: Sequence[str], image_directory: Path, mask_directory: Path) -> list[str]:
@@ -161,42 +159,10 @@ def _match_masks(images: Sequence[str], image_directory: Path, mask_directory: P
         return index
 
     names = index_files(images, image_directory)
-    masks = index_files(_list_files(mask_directory), mask_directory)
+    masks = index_files(list_images(mask_directory), mask_directory)
     if missing := [f"  {file}" for name, file in names.items() if name not in masks]:
         raise ValueError(
             f"{len(missing)} images have no mask of the same name in {mask_directory}. Add the "
             "masks, or remove the images:\n" + "\n".join(missing[:_MAX_REPORTED_ERRORS])
         )
     return [masks[name] for name in names]
-
-
-def _read_mask(file: str) -> np.ndarray:
-    """Return the `(height, width)` palette indices or gray values of `file`."""
-    with image_files.open_upright(file) as image:
-        is_gray = image.mode != "P" or _has_two_level_palette(image)
-        values = np.asarray(image.convert("L") if image.mode in ("1", "P") and is_gray else image)
-        is_lossy = image.format == "JPEG"
-    if values.ndim == 3:
-        colors = values[..., : 1 if values.shape[2] == 2 else 3]
-        if np.ptp(colors, axis=2).any() and not is_lossy:
-            raise ValueError("it has colors. Save it as a palette PNG, or as gray class indices.")
-        values = colors[..., 0]
-    values = values.astype("int32")
-    if is_lossy:
-        if np.mean(np.abs(values - 127.5) < 64) > 0.05 or 0 < values.max() < 128:
-            raise ValueError("JPEG changes class indices. Save it as PNG.")
-        return 255 * (values > 127).astype("int32")
-    if is_gray and len(
-        levels := np.setdiff1d(values[(values >= _MAX_GRAY_INDEX) | (values < 0)], [255])
-    ):
-        raise ValueError(
-            f"it has the gray level {levels[0]}. Use class indices from 0, or only 0 and 255, and "
-            "resize masks without interpolation."
-        )
-    return values
-
-
-def _has_two_level_palette(image: Image.Image) -> bool:
-    """Optimizers store a mask of 0 and 255 as a palette, which may start with white."""
-    palette = image.getpalette() or []
-    return sorted(zip(*[iter(palette)] * 3, strict=True)) in ([(0,) * 3, (255,) * 3], [(255,) * 3])

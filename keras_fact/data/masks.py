@@ -26,7 +26,7 @@ def iterate_examples(data: Any, role: str, labeled: bool) -> Iterator[Example]:
         data = list(zip(*data, strict=True))
     for name, domain in inputs.list_domains(data, role, labeled).items():
         inputs.check_finite(domain, name)
-        if inputs.is_tf_dataset(domain) and not hasattr(domain, "stored_columns"):
+        if inputs.is_tf_dataset(domain) and inputs.is_stream(domain):
             spec = domain.element_spec
             # Images of different sizes cannot share a larger batch.
             is_unbatched = (spec[0] if isinstance(spec, tuple) else spec).shape.rank == 3

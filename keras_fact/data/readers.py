@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from keras_fact import validation
-from keras_fact.backend import tf_data
 from keras_fact.data import classes, image_files, list_files, list_labels
 from keras_fact.data.directories import Listing, list_directories
 from keras_fact.data.disk_array import DiskArray
+from keras_fact.data.image_dataset import ImageDataset
 from keras_fact.models import NO_RESCALING, RESIZE_MODES, PreprocessingSpec
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -59,7 +59,8 @@ def from_folders(
     spec = create_spec(image_size, channels, resize_mode, bit_depth)
     class_names = validation.check_class_names(class_names)
     listings = list_directories(to_path_list(paths), labelled, class_names)
-    return pack_like(paths, _read_listings(listings, spec, channels, class_names, skip_unreadable))
+    class_names, labels = _index_labels(listings, class_names)
+    return _read_listings(paths, listings, labels, class_names, spec, channels, skip_unreadable)
 
 
 def from_list_file(
@@ -104,14 +105,19 @@ def from_list_file(
         for path in to_path_list(paths)
     }
     if regression:
-        return pack_like(paths, _read_values(listings, spec, channels, skip_unreadable))
-    for path, listing in listings.items():
-        if not set(listing.labels) <= set(class_names or ()):
-            listings[path] = list_labels.normalize_numbers(listing)
-        if class_names is None:
-            list_labels.check_spelling(path, listing.labels)
+        values = {
+            path: list_labels.parse_values(path, listing.labels, listing.delimiter)
+            for path, listing in listings.items()
+        }
+        listings = {path: listing._replace(weights=()) for path, listing in listings.items()}
+        return _read_listings(paths, listings, values, [], spec, channels, skip_unreadable)
     class_names = class_names or list_labels.infer_numbered_classes(listings)
-    return pack_like(paths, _read_listings(listings, spec, channels, class_names, skip_unreadable))
+    listings = {
+        path: list_labels.match_numbers(listing, class_names or ())
+        for path, listing in listings.items()
+    }
+    class_names, labels = _index_labels(listings, class_names)
+    return _read_listings(paths, listings, labels, class_names, spec, channels, skip_unreadable)
 
 
 def from_tfds(
@@ -156,83 +162,46 @@ def from_tfds(
             image = image_files.create_image(pixels)
             images.extend(image_files.to_pixels(image, spec, channels)[None])
             labels.append(indices[own[name][label]] if label >= 0 else -1)
-        datasets[name] = _create_dataset(images, spec, [] if -1 in labels else labels, class_names)
+        label_column = None if -1 in labels else np.array(labels, "int32")
+        datasets[name] = ImageDataset(images, label_column, None, class_names, spec).to_tf_data()
     return pack_like(names, datasets)
 
 
-def _read_listings(
-    listings: Mapping[str, Listing],
-    spec: PreprocessingSpec,
-    channels: int,
-    class_names: list[str] | None,
-    skip_unreadable: bool,
-) -> dict[str, Any]:
+def _index_labels(
+    listings: Mapping[str, Listing], class_names: list[str] | None
+) -> tuple[list[str], dict[str, np.ndarray]]:
+    """Return the classes of all listings, and the class indices of each."""
     used_names = {path: set(x.labels) for path, x in listings.items() if x.labels}
     class_names, indices = classes.create_class_map(used_names, class_names)
-    datasets = {}
-    for path, listing in listings.items():
-        images, applied, rows = image_files.read_images(
-            listing.files, spec, channels, path, skip_unreadable
-        )
-        labels = [indices[listing.labels[row]] for row in rows if listing.labels]
-        weights = [listing.weights[row] for row in rows if listing.weights]
-        datasets[path] = _create_dataset(images, applied, labels, class_names, weights)
-        datasets[path].image_paths = [listing.files[row] for row in rows]
-    return datasets
+    return class_names, {
+        path: np.array([indices[label] for label in listing.labels], "int32")
+        for path, listing in listings.items()
+    }
 
 
-def _read_values(
-    listings: Mapping[str, Listing], spec: PreprocessingSpec, channels: int, skip_unreadable: bool
-) -> dict[str, Any]:
-    datasets = {}
-    values = {path: list_labels.parse_values(path, x.labels) for path, x in listings.items()}
-    for path, listing in listings.items():
-        images, applied, rows = image_files.read_images(
-            listing.files, spec, channels, path, skip_unreadable
-        )
-        columns = (images, values[path][rows]) if listing.labels else (images,)
-        datasets[path] = create_stored_dataset(columns, applied, [])
-        datasets[path].image_paths = [listing.files[row] for row in rows]
-    return datasets
-
-
-def _create_dataset(
-    images: DiskArray,
-    spec: PreprocessingSpec,
-    labels: list[int],
+def _read_listings(
+    paths: Paths,
+    listings: Mapping[str, Listing],
+    labels: Mapping[str, np.ndarray],
     class_names: list[str],
-    weights: Sequence[float] = (),
+    spec: PreprocessingSpec,
+    channels: int,
+    skip_unreadable: bool,
 ) -> Any:
-    columns = (
-        images,
-        *(np.array(x, dtype) for x, dtype in ((labels, "int32"), (weights, "float32")) if x),
-    )
-    return create_stored_dataset(columns, spec, class_names)
-
-
-def create_stored_dataset(
-    columns: tuple[Any, ...], spec: PreprocessingSpec, class_names: Sequence[str]
-) -> Any:
-    """Return an unbatched dataset of the rows of `columns`, which are arrays or `DiskArray`s."""
-    dataset: Any = tf_data.from_columns(columns) if tf_data.IS_AVAILABLE else ImageDataset()
-    # With `stored_columns`, the sampler reads rows in any order, and needs no copy of its own.
-    dataset.stored_columns = columns
-    dataset.class_names = list(class_names)
-    dataset.preprocessing = spec
-    return dataset
-
-
-class ImageDataset:
-    """A reader's result without TensorFlow: a sequence of images, or of `(image, label)`."""
-
-    stored_columns: tuple[Any, ...]
-
-    def __len__(self) -> int:
-        return len(self.stored_columns[0])
-
-    def __getitem__(self, index: int) -> Any:
-        image, *label = (x[np.array([range(len(self))[index]])][0] for x in self.stored_columns)
-        return (image, *label) if label else image
+    datasets = {}
+    for path, listing in listings.items():
+        images, applied_spec, rows = image_files.read_images(
+            listing.files, spec, channels, path, skip_unreadable
+        )
+        datasets[path] = ImageDataset(
+            images,
+            labels[path][rows] if listing.labels else None,
+            np.array(listing.weights, "float32")[rows] if listing.weights else None,
+            list(class_names),
+            applied_spec,
+            [listing.files[row] for row in rows],
+        ).to_tf_data()
+    return pack_like(paths, datasets)
 
 
 def create_spec(

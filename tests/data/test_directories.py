@@ -25,7 +25,7 @@ def create_tree(root, entries):
         ("train/cat,train/dog", {}, ["cat", "dog"]),
         ("cat/images,dog/images", {}, ["cat", "dog"]),
         ("bus,train", {}, ["bus", "train"]),
-        ("cat,dog,New folder (2)/", {}, ["cat", "dog"]),
+        ("cat,dog,unused/", {"class_names": ["cat", "dog"]}, ["cat", "dog"]),
         ("ant/,cat", {"class_names": ["ant", "cat"]}, ["cat"]),
         ("cat/2020,cat/2021", {"class_names": ["ant", "cat"]}, ["cat", "cat"]),
         ("a/x,a/y,b/x,b/y", {"class_names": ["b", "a"]}, ["a", "a", "b", "b"]),

@@ -1,8 +1,11 @@
-import warnings
+import os
+import unicodedata
 
 import pytest
 
 import keras_fact as kf
+from keras_fact.cli.spreadsheets import write_csv
+from keras_fact.data.image_dataset import get_image_dataset
 from tests.helpers import needs_tensorflow, read_label_names, read_labels, write_images
 
 pytestmark = needs_tensorflow
@@ -29,6 +32,10 @@ def read_list(tmp_path):
         ("id,label\n0,0\n1,0\nc,1", "0 0 1"),
         ('a.jpg,cat\n#1.jpg,fox\n#b.jpg,dog\n# A note, with "a quote', "cat fox"),
         (",path,species\n4,a.jpg,cat\n9,b.jpg,dog", "cat dog"),
+        ("Fotos 2024\nDatei;Art\na.jpg;cat\nDatei;Art\nb.jpg;dog", "cat dog"),
+        ("a.jpg,1.0\nb.jpg,1.50\nc.jpg,2.0", "1.0 1.50 2.0"),
+        ("a.jpg,1.0\nb.jpg,0E+00", "1 0"),
+        ("My photos,\n,\na.jpg,cat\nb.jpg,dog", "cat dog"),
         ("path,y\na.jpg,0\nb.jpg,1", "0 1"),
         ('path,label,notes\na.jpg,cat,"one\ntwo"\nb.jpg,dog,', "cat dog"),
         ("a.jpg,cat\n./a.jpg,cat\nb.jpg,dog", "cat cat dog"),
@@ -40,7 +47,8 @@ def test_each_row_keeps_its_label(text, expected, read_list):
 
 
 def test_labels_may_contain_spaces_and_leading_zeros(read_list):
-    assert read_list("a.jpg grade 1\nb.jpg grade 2").class_names == ["grade 1", "grade 2"]
+    assert read_list('a.jpg "grade 1"\nb.jpg "grade 2"').class_names == ["grade 1", "grade 2"]
+    assert read_list("a.jpg sea lion\nb.jpg cat").class_names == ["cat", "sea lion"]
     for text in "a.jpg,02\nb.jpg,01", "a.jpg,2\nb.jpg,1.0":
         assert read_label_names(read_list(text, class_names=["01", "02"])) == ["02", "01"]
 
@@ -57,8 +65,14 @@ def test_other_columns_do_not_become_labels(text, read_list):
     ("text", "message"),
     [
         ("path,x,y,species\na.jpg,3,14,cat", "3 columns"),
-        ("a.jpg 0 10\nb.jpg 1 11", "2 columns"),
-        ("a.jpg cat train\nb.jpg dog test", "2 columns"),
+        ("a.jpg 0 10\nb.jpg 1 11", "several columns"),
+        ("a.jpg cat train\nb.jpg dog test", "several columns"),
+        ("a.jpg cat indoor\nb.jpg sea lion outdoor", "several columns"),
+        (",id,label\n0,1,cat\n1,0,dog", "Several columns .* name its images"),
+        ("tabby,cat\na,cat\nb,dog", "Line 1 .* no image path"),
+        ("a.jpg,0.5\nb.jpg,1\nc.jpg,1.0", "'1.0' beside '1'"),
+        ('path,label,review_weight\na.jpg,cat,"1,000"', "decimals or thousands"),
+        ("path,label,review_weight\na.jpg,cat,0.5", "positive integer"),
         ("path,label\na.jpg,sea, lion", "2 columns"),
         ("0,a.jpg\n1,b.jpg", "counts its rows"),
         ("path,label\nscan,fox\na.jpg,cat", "Line 2 .* no image path"),
@@ -78,25 +92,89 @@ def test_ambiguous_rows_are_refused(text, message, read_list):
     ("encoding", "names"),
     [("cp1251", ["кошка", "собака"]), ("gbk", ["狗", "猫"]), ("shift_jis", ["ねこ", "犬"])],
 )
-def test_file_names_identify_a_code_page(encoding, names, read_list, tmp_path):
-    text = "".join(f"{name}/1.png,{name}\n" for name in names)
-    with pytest.raises(ValueError, match="is not UTF-8"):
-        read_list(text, encoding)
-    write_images(tmp_path, *(f"{name}/1.png" for name in names))
-    assert read_label_names(read_list(text, encoding)) == names
+def test_other_code_pages_are_refused(encoding, names, read_list):
+    with pytest.raises(ValueError, match="Save it as UTF-8"):
+        read_list("a.jpg,{}\nb.jpg,{}".format(*names), encoding)
 
 
-def test_a_list_without_the_label_0_counts_from_1_only_if_no_class_is_absent(read_list, tmp_path):
-    write_images(tmp_path, "pets/cat/1.png", "pets/dog/1.png")
-    text = "pets/cat/1.png 1\npets/dog/1.png 2"
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        assert read_list(text).class_names == ["1", "2"]
-    write_images(tmp_path, "pets/ant/1.png")
-    with pytest.raises(ValueError, match="numbering is ambiguous"):
-        read_list(text)
-    assert [int(label) for _, label in read_list(text, class_names=range(3))] == [1, 2]
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_short_unicode_lists_keep_their_symbols(encoding, read_list):
+    assert read_label_names(read_list("a.jpg;±\nb.jpg;≥5", encoding)) == ["±", "≥5"]
+
+
+@pytest.mark.parametrize(("stored", "typed"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_paths_match_in_either_accent_encoding(stored, typed, read_list, tmp_path):
+    write_images(tmp_path, unicodedata.normalize(stored, "été/forêt/é.png"))
+    assert len(read_list(unicodedata.normalize(typed, "été/forêt/é.png,cat"))) == 1
+
+
+def test_a_list_without_the_label_0_warns_unless_the_classes_are_given(read_list):
+    text = "a.jpg 1\nb.jpg 2"
     with pytest.warns(UserWarning, match="is 1, which becomes index 0"):
-        read_list("a.jpg 1\nb.jpg 2")
+        assert read_labels(read_list(text)) == [0, 1]
+    assert read_labels(read_list(text, class_names=range(3))) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("class_names", "labels"),
+    [
+        (["1.0", "2.0"], ["1.0", "2.0"]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["01", "1"], ["01", "1"]),
+        (["1E+03", "1,000"], ["1E+03", "1,000"]),
+        (["0.5", "1.0"], ["0,5", "1"]),
+    ],
+)
+def test_a_label_matches_a_class_as_typed_or_else_by_value(class_names, labels, read_list):
+    text = "a.jpg;{1}\nb.jpg;{0}".format(*labels)
+    assert read_labels(read_list(text, class_names=class_names)) == [1, 0]
+
+
+@pytest.mark.parametrize("label", ["1,000", "2.100"])
+def test_an_ambiguous_number_matches_no_class(label, read_list):
+    with pytest.raises(ValueError, match="classes do not match"):
+        read_list(f"a.jpg;{label}", class_names=["1", "1000", "2.1", "2.10"])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a.jpg 1.5\nb.jpg -20\n", [1.5, -20]),
+        ("path;angle\na.jpg;1,5\nb.jpg;−20,0\n", [1.5, -20]),
+        ("a.jpg,15e-1\nb.jpg,-20.0\n", [1.5, -20]),
+        ("a.jpg,1.500\nb.jpg,20.000", [1.5, 20]),
+        ("a.jpg;0,250\nb.jpg;2,000", [0.25, 2]),
+    ],
+)
+def test_a_list_gives_values_however_they_are_written(text, expected, read_list):
+    assert get_image_dataset(read_list(text, regression=True)).labels.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a.jpg;nan", "'nan', which is not a number"),
+        ("a.jpg;1e50", "range of float32"),
+        ("a.jpg;1,234.5", "not a number"),
+        ("a.jpg;1,500", "'1,500' may separate decimals or thousands"),
+        ('a.jpg,2.5\nb.jpg,"3,000"', "'3,000' may separate"),
+        ("a.jpg;3.000\nb.jpg;4.500", "'3.000' may separate"),
+        ("a.jpg\t900\nb.jpg\t4.000", "'4.000' may separate"),
+    ],
+)
+def test_an_invalid_or_ambiguous_value_is_refused(text, message, read_list):
+    with pytest.raises(ValueError, match=message):
+        read_list(text, regression=True)
+
+
+def test_a_written_csv_reads_back_any_path_and_label(tmp_path):
+    names = ["a\\b.png", "a/b.png", 'c; "d", e|f/1.png', os.fsdecode(b"\xe9/\xff.png"), "g\nh.png"]
+    labels = ["=a", "'=a", "-1", "1.0", "'b"]
+    paths = [str(write_images(tmp_path, *names) / name) for name in names]
+    write_csv(tmp_path / "review.csv", ("path", "label"), zip(paths, labels, strict=True))
+    dataset = kf.data.from_list_file(tmp_path / "review.csv", 2, class_names=labels)
+    assert get_image_dataset(dataset).image_paths == paths
+    assert read_labels(dataset) == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(
@@ -157,4 +235,4 @@ def test_a_review_file_keeps_its_columns_below_a_row_of_units(tmp_path):
     (tmp_path / "review.csv").write_text("\n".join(lines))
     dataset = kf.data.from_list_file(tmp_path / "review.csv", 4, skip_unlabeled=True)
     assert dataset.class_names == ["=a", "b"]
-    assert [column.tolist() for column in dataset.stored_columns[1:]] == [[0, 1], [19, 1]]
+    assert [(int(label), int(weight)) for _, label, weight in dataset] == [(0, 19), (1, 1)]
