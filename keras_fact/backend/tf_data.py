@@ -5,6 +5,7 @@ import gc
 import importlib.util
 import itertools
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ def from_columns(columns: Sequence[Any]) -> Any:
         return tuple(parts) if len(parts) > 1 else parts[0]
 
     dataset = tf.data.Dataset.range(0, row_count, step).map(read_chunk).prefetch(2).unbatch()
-    return dataset.apply(tf.data.experimental.assert_cardinality(row_count))
+    return _retain_callbacks(dataset, row_count)
 
 
 def from_batches(
@@ -69,8 +70,21 @@ def from_batches(
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
     # Deleting an iterator can wait up to a minute for the autotuner's sleeping thread.
     options.autotune.enabled = False
-    dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps))
-    return dataset.prefetch(2).with_options(options)
+    return _retain_callbacks(dataset.prefetch(2).with_options(options), steps)
+
+
+def _retain_callbacks(dataset: Any, cardinality: int) -> Any:
+    """Return `dataset` with a `cardinality`, and Python callbacks that outlive its iterators.
+
+    TensorFlow finds callbacks through weak references, which the garbage collector clears before
+    it destroys an iterator in the same cycle. That iterator's threads and finalizer still call
+    them. The reference from `weakref.finalize` defers them to the next collection.
+    """
+    import tensorflow as tf
+
+    result = dataset.apply(tf.data.experimental.assert_cardinality(cardinality))
+    weakref.finalize(result, lambda _: None, dataset).atexit = False
+    return result
 
 
 def is_tracing_input_pipeline() -> bool:
