@@ -92,10 +92,17 @@ def get_worker_count() -> int:
 
 def is_chief() -> bool:
     """Return whether this process is the one of its cluster that writes files."""
-    config = _read_tf_config()
-    role = "chief" if "chief" in config.get("cluster", {}) else "worker"
-    task = config.get("task", {})
-    return get_worker_count() == 1 or (task.get("type"), task.get("index")) == (role, 0)
+    if get_worker_count() == 1:
+        return True
+    cluster, task = _read_tf_config()["cluster"], _read_tf_config().get("task", {})
+    # TensorFlow also accepts the index as a string.
+    role, index = task.get("type"), str(task.get("index"))
+    if not (index.isdecimal() and int(index) < len(cluster.get(role, ()))):
+        raise ValueError(
+            "The `task` of TF_CONFIG must have the `type` and the `index` of an address in its "
+            f"`cluster`. Received: task={task}. Correct or unset TF_CONFIG."
+        )
+    return (role, int(index)) == ("chief" if "chief" in cluster else "worker", 0)
 
 
 def all_devices_scope(use_workers: bool) -> contextlib.AbstractContextManager[object]:
