@@ -15,6 +15,8 @@ from keras_fact.data import inputs
 from keras_fact.models import is_untrained
 
 History = dict[str, list[float]]
+# The settings of a run and the hashes of its inputs, as JSON values.
+Fingerprint = dict[str, Any]
 
 _WEIGHTS_FILE, _HISTORY_FILE = "latest.weights.h5", "history.json"
 _FINGERPRINT_FILE = "fingerprint.json"
@@ -84,29 +86,45 @@ def claim_backup(
     target: Any,
 ) -> None:
     """Record a run's inputs in `directory`. Raise if its checkpoint is from other inputs."""
-    layers = [x for x in keras_internals.flatten_layers(model) if not isinstance(x, keras.Model)]
-    stock_layers = [x for x in layers if type(x).__module__.startswith("keras")]
     # Random initial weights differ between two processes that make the same call.
     weights = [] if is_untrained(model) else model.get_weights()
     fingerprint = {
         "settings": _hash_config(settings),
         "methods": _hash_config(keras.saving.serialize_keras_object(list(objectives))),
+    } | hash_inputs(model, weights, source, target)
+    if any(directory.rglob(_WEIGHTS_FILE)):
+        if not (recorded := read_json(directory / _FINGERPRINT_FILE)):
+            message = f"The checkpoint in {directory} does not record its inputs. Resuming it."
+            warnings.warn(message, stacklevel=2)
+        validate_fingerprint(recorded, fingerprint, directory)
+    write_json(directory / _FINGERPRINT_FILE, fingerprint)
+
+
+def validate_fingerprint(recorded: Fingerprint, fingerprint: Fingerprint, directory: Path) -> None:
+    """Raise if the run in `directory` has `recorded` another value for a key of `fingerprint`."""
+    if changed := [key for key, value in fingerprint.items() if recorded.get(key, value) != value]:
+        raise StaleBackupError(
+            f"{directory} holds a finished or unfinished run with other {' and '.join(changed)}. "
+            "Repeat that run with its own inputs, or choose another `backup_dir`."
+        )
+
+
+def hash_inputs(
+    model: keras.Model,
+    weights: Sequence[np.ndarray],
+    source: Any,
+    target: Any,
+    include_target_labels: bool = False,
+) -> Fingerprint:
+    """Return the hashes of the layers of `model`, of `weights`, and of the images of any domain."""
+    layers = [x for x in keras_internals.flatten_layers(model) if not isinstance(x, keras.Model)]
+    stock_layers = [x for x in layers if type(x).__module__.startswith("keras")]
+    return {
         "layers": _hash_config([x.get_config() for x in stock_layers]),
         "weights": _hash_config([_hash_arrays(weight) for weight in weights]),
         "source images": source is not None and _hash_domains(source, labeled=True),
-        "target images": target is not None and _hash_domains(target, labeled=False),
+        "target images": target is not None and _hash_domains(target, include_target_labels),
     }
-    recorded = read_json(directory / _FINGERPRINT_FILE)
-    if any(directory.rglob(_WEIGHTS_FILE)):
-        if not recorded:
-            message = f"The checkpoint in {directory} does not record its inputs. Resuming it."
-            warnings.warn(message, stacklevel=2)
-        elif changed := [key for key, value in fingerprint.items() if recorded.get(key) != value]:
-            raise StaleBackupError(
-                f"{directory} holds a checkpoint of a run with other {' and '.join(changed)}. "
-                "Repeat that run's call to resume it, or choose another `backup_dir`."
-            )
-    write_json(directory / _FINGERPRINT_FILE, fingerprint)
 
 
 def _hash_config(config: Any) -> str:

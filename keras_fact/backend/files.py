@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 
 @contextlib.contextmanager
 def write_atomically(path: Path) -> Iterator[Path]:
-    """Yield a temporary path with the same suffix, which replaces `path` on success."""
+    """Yield a temporary path for a file or a directory, which is renamed to `path` on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary_path = path.with_name(f".partial.{path.name}")
-    yield temporary_path
-    temporary_path.replace(path)
+    with tempfile.TemporaryDirectory(prefix=".partial.", dir=path.parent) as directory:
+        # Writers infer the format from the suffix.
+        yield (temporary_path := Path(directory, f"partial.{path.name}"))
+        temporary_path.replace(path)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -1,10 +1,10 @@
 """`keras-fact check`: whether the target differs from the source, and what that costs."""
 
-from pathlib import Path
+from typing import Any
 
-from keras_fact.backend import write_json
-from keras_fact.cli.inputs import load_inputs
+from keras_fact.cli.inputs import Inputs, load_inputs
 from keras_fact.cli.options import CLASSIFICATION, Options
+from keras_fact.cli.output import write_scores
 from keras_fact.evaluation import detect_shift, estimate_accuracy
 from keras_fact.evaluation.shift import SIGNIFICANCE_LEVEL
 from keras_fact.scoring.metrics import score_model
@@ -12,14 +12,16 @@ from keras_fact.scoring.metrics import score_model
 
 def run_check(options: Options) -> None:
     options.require_flags("model", "source", "target")
-    path = Path(options.output, "check.json").expanduser() if options.output else None
-    if path and path.exists() and not options.overwrite:
-        raise FileExistsError(f"{path} exists. Choose another --output, or pass --overwrite.")
     inputs = load_inputs(options, needs_trained_model=True)
     if inputs.task != CLASSIFICATION:
         raise ValueError(
             f"`check` needs a classifier. For a {inputs.task}, run `adapt` or `evaluate`."
         )
+    with write_scores(options, "check.json") as scores:
+        scores |= _compute_scores(options, inputs)
+
+
+def _compute_scores(options: Options, inputs: Inputs) -> dict[str, Any]:
     model, from_logits = inputs.model, inputs.from_logits
     shift = detect_shift(
         model, inputs.sources, inputs.target, from_logits=from_logits, seed=options.seed
@@ -39,7 +41,5 @@ def run_check(options: Options) -> None:
     )
     basis = "the support set" if options.support_set else "no target label"
     print(f"Accuracy on the target, estimated with {basis}: {estimate}")
-    if path:
-        accuracies = {"source_accuracy": source_accuracy, "target_accuracy": estimate._asdict()}
-        write_json(path, shift._asdict() | accuracies)
-        print(f"Wrote {path}")
+    accuracies = {"source_accuracy": source_accuracy, "target_accuracy": estimate._asdict()}
+    return shift._asdict() | accuracies

@@ -9,11 +9,12 @@ import keras
 
 from keras_fact.adaptation import tables
 from keras_fact.adaptation.tasks.setup import create_runner
-from keras_fact.backend import distribution, write_json
+from keras_fact.backend import distribution, read_json
 from keras_fact.cli import check, predict, training
 from keras_fact.cli.inputs import LABEL_ADVICE, Inputs, load_inputs
 from keras_fact.cli.options import CLASSIFICATION, Options
-from keras_fact.cli.output import get_evaluation_file, has_result_of_same_flags
+from keras_fact.cli.output import write_scores
+from keras_fact.cli.result_directory import METRICS_FILE
 from keras_fact.data.inputs import has_labels
 from keras_fact.experiments import demo
 from keras_fact.models import OutputSpec
@@ -21,16 +22,9 @@ from keras_fact.scoring.metrics import score_model
 
 
 def run_sites(sites: Sequence[Options]) -> None:
-    """Run a command for each site, except those whose finished result it would only repeat."""
     for options in sites:
         if options.site:
             print(f"\nSite: {options.site}", flush=True)
-            is_repeat = options.command in training.TRAINERS and not (
-                options.overwrite or options.support_set or distribution.get_worker_count() > 1
-            )
-            if is_repeat and has_result_of_same_flags(options):
-                print(f"Keeping the finished result in {options.output}")
-                continue
         run_command(options)
 
 
@@ -47,18 +41,21 @@ def run_command(options: Options) -> None:
             else distribution.all_devices_scope(use_workers=False)
         ):
             COMMANDS[options.command](options)
+    else:
+        print(f"Only the chief of TF_CONFIG runs `{options.command}`, and this is another task.")
 
 
 def run_evaluate(options: Options) -> None:
     options.require_flags("model", "target")
-    file = get_evaluation_file(options) if options.output else None
     inputs = load_inputs(options, needs_trained_model=True)
     if not has_labels(inputs.target):
         raise ValueError(f"{options.target} has no labels. {LABEL_ADVICE[inputs.task]}")
-    metrics = _score_classes(inputs) if inputs.task == CLASSIFICATION else _score_task(inputs)
-    if file:
-        write_json(file, metrics | {"class_names": inputs.class_names})
-        print(f"Wrote {file}")
+    metrics = read_json(Path(options.output, METRICS_FILE).expanduser()) if options.output else {}
+    with write_scores(
+        options, "evaluation.json" if "methods" in metrics else METRICS_FILE
+    ) as scores:
+        scores |= _score_classes(inputs) if inputs.task == CLASSIFICATION else _score_task(inputs)
+        scores["class_names"] = inputs.class_names
 
 
 def _score_task(inputs: Inputs) -> dict[str, Any]:

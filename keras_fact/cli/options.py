@@ -108,7 +108,7 @@ class Options:
     def parse_image_size(self) -> tuple[int, int] | None:
         if self.image_size is None:
             return None
-        match = re.fullmatch(r"\s*([1-9]\d*)(?:\s*[xX×,]\s*([1-9]\d*))?\s*", self.image_size)
+        match = re.fullmatch(r"\s*([1-9]\d*)(?:\s*[xX×]\s*([1-9]\d*))?\s*", self.image_size)
         if not match:
             raise ValueError(
                 f"Write --image_size as in 112 or 96x128. Received: {self.image_size!r}"
@@ -137,6 +137,7 @@ class Options:
 
 def translate_arguments(message: str) -> str:
     """Rewrite the Python arguments that `message` names as the corresponding flags."""
+    message = message.replace("`backup_dir`", "--output, or pass --overwrite")
     names = "|".join(flag.name for flag in FLAGS)
     message = re.sub(rf"`({names})=False`", r"--no\1", message)
     return re.sub(rf"`({names})(?:=True|(=[^`]*))?`", r"--\1\2", message)

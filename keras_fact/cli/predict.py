@@ -7,6 +7,7 @@ import numpy as np
 from rich.progress import track
 
 from keras_fact.backend import to_numpy
+from keras_fact.backend.output_directory import OutputDirectory
 from keras_fact.cli.inputs import Inputs, list_target_files, load_model_for_files
 from keras_fact.cli.options import REGRESSION, SEGMENTATION, Options
 from keras_fact.cli.predict_masks import write_masks
@@ -27,12 +28,11 @@ def run_predict(options: Options) -> None:
         raise IsADirectoryError(
             f"{path} is a directory. Give --output a file, as in predictions.csv."
         )
-    if path.exists() and not options.overwrite:
-        raise FileExistsError(f"{path} exists. Choose another --output, or pass --overwrite.")
     failed: list[str] = []
     columns = _list_columns(inputs)
     rows = _generate_rows(inputs, decoder, files, len(columns), failed)
-    write_csv(path, ("path", *columns, "error"), rows)
+    with OutputDirectory.from_file(path).replace_files([path.name], options.overwrite) as staging:
+        write_csv(staging / path.name, ("path", *columns, "error"), rows)
     print(f"Wrote {len(files):,} rows to {path}")
     if failed:
         print(

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from rich.progress import track
 
-from keras_fact.backend import write_atomically
+from keras_fact.backend.output_directory import OutputDirectory
 from keras_fact.cli import mask_images
 from keras_fact.cli.inputs import Inputs
 from keras_fact.cli.options import Options
@@ -23,7 +23,7 @@ def write_masks(
     directory = Path(options.output or "predicted_masks").expanduser()
     if len(inputs.class_names) > mask_images.MAX_CLASS_COUNT:
         raise ValueError("A PNG palette holds 255 classes. Use `evaluation.predict_masks`.")
-    paths = _plan_paths(directory, files, options.overwrite)
+    names = _create_mask_names(directory, files)
     is_resized, errors = None not in inputs.shape, list[str]()
 
     def decode_files() -> Iterator[tuple[str, np.ndarray]]:
@@ -35,19 +35,20 @@ def write_masks(
             else:
                 yield file, image
 
-    names, images, *others = itertools.tee(decode_files(), 2 + is_resized)
+    decoded, images, *others = itertools.tee(decode_files(), 2 + is_resized)
     sizes = (decoder.read_size(file) for file, _ in others[0]) if is_resized else None
     masks = mask_images.predict_file_masks(inputs.model, (image for _, image in images), sizes)
-    for mask, (file, _) in zip(masks, names, strict=True):
-        with write_atomically(paths[file]) as path:
-            mask_images.create_mask_image(mask).save(path)
-    print(f"Wrote {len(paths) - len(errors):,} masks to {directory}")
+    with OutputDirectory(directory).replace_files(names.values(), options.overwrite) as staging:
+        for mask, (file, _) in zip(masks, decoded, strict=True):
+            (staging / names[file]).parent.mkdir(parents=True, exist_ok=True)
+            mask_images.create_mask_image(mask).save(staging / names[file])
+    print(f"Wrote {len(names) - len(errors):,} masks to {directory}")
     if errors:
         print(f"{len(errors):,} files could not be read:", *errors[:_MAX_REPORTED_ERRORS], sep="\n")
 
 
-def _plan_paths(directory: Path, files: Sequence[str], overwrite: bool) -> dict[str, Path]:
-    """Return each file's mask, at its own relative path. Raise if writing them would lose data."""
+def _create_mask_names(directory: Path, files: Sequence[str]) -> dict[str, str]:
+    """Return the path of each file's mask under `directory`. Raise if any two paths collide."""
     if directory.is_file() or directory.suffix.lower() == ".csv":
         raise NotADirectoryError(f"Masks need a directory as --output. Received: {directory}")
     root = os.path.commonpath([os.path.dirname(os.path.abspath(file)) for file in files])
@@ -60,6 +61,4 @@ def _plan_paths(directory: Path, files: Sequence[str], overwrite: bool) -> dict[
             )
         if (other := owners.setdefault(str(path).casefold(), file)) != file:
             raise ValueError(f"{other} and {file} would both have the mask {path}. Rename one.")
-        if path.exists() and not overwrite:
-            raise FileExistsError(f"{path} exists. Choose another --output, or pass --overwrite.")
-    return paths
+    return {file: path.relative_to(directory).as_posix() for file, path in paths.items()}

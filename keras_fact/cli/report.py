@@ -27,7 +27,7 @@ _CHANGED_IMAGE_COUNT, _THUMBNAIL_SIZE = 12, (128, 128)
 _OVERLAY_COUNT = 5
 
 
-def render_report(options: Options, result: Result) -> str:
+def render_report(options: Options, result: Result, review_name: str) -> str:
     template = resources.files("keras_fact.cli").joinpath("report.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     is_classifier = result.inputs.task == CLASSIFICATION
@@ -40,6 +40,7 @@ def render_report(options: Options, result: Result) -> str:
         classes=tables.format_cells(_create_class_rows(result)) if is_classifier else [],
         changes=list(_list_changes(result)),
         review=[(x.path, _encode_thumbnail(result, x.target_index)) for x in result.review_images],
+        review_name=review_name,
         figures={name: _encode_figure(figure) for name, figure in _create_figures(result)},
     )
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from keras_fact.cli.options import Options
 
 _SITE_NAME = re.compile(r"\w[\w .-]*")
+_LIST_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 def split_sites(
@@ -25,7 +26,7 @@ def split_sites(
             "`predict` takes one --target. Run it for each site, with that site's model."
         )
 
-    paths = {name or Path(path).stem: path for name, path in named}
+    paths = {name or _get_default_name(Path(path)): path for name, path in named}
     if len(set(map(str.casefold, paths))) < len(named) or not all(map(_SITE_NAME.fullmatch, paths)):
         raise ValueError(
             "Each --target needs its own name, of letters, digits, dots and dashes. Write it as in "
@@ -54,6 +55,12 @@ def split_sites(
         )
         for name, path in paths.items()
     ]
+
+
+def _get_default_name(path: Path) -> str:
+    """Return the name of a directory, or that of a list file without its extension."""
+    is_list = path.suffix.lower() in _LIST_SUFFIXES and path.expanduser().is_file()
+    return path.stem if is_list else path.name
 
 
 def _split_name(text: str) -> tuple[str | None, str]:

@@ -27,6 +27,7 @@ def test_compare_runs_from_directories_to_a_model_and_a_report(tmp_path, monkeyp
     filenames = sorted(path.name for path in (tmp_path / "out").iterdir())
     assert filenames == [
         ".checkpoints",
+        ".keras-fact",
         "metrics.json",
         "model.keras",
         "report.html",

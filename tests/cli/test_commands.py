@@ -22,6 +22,7 @@ pytestmark = needs_tensorflow
 CLASS_NAMES = ["<img src=x onerror=alert(1)>", "=1+1", "[red]", "café"]
 OUTPUT_FILENAMES = [
     ".checkpoints",
+    ".keras-fact",
     "metrics.json",
     "model.keras",
     "report.html",

@@ -39,6 +39,8 @@ def test_two_workers_train_together_and_only_the_chief_writes(tmp_path):
     first, second = ([x for x in text.splitlines() if x.startswith("| ")] for text in outputs)
     assert first == second
     assert len(first) > len(rows)
+    # The review loop compares this record, since workers keep no checkpoints.
+    assert json.loads((tmp_path / "0" / "metrics.json").read_text())["fingerprint"]["steps"] == 16
 
 
 @pytest.mark.parametrize(
@@ -46,6 +48,8 @@ def test_two_workers_train_together_and_only_the_chief_writes(tmp_path):
     [
         ({"worker": 2}, ("worker", 0), True),
         ({"worker": 2}, ("worker", 1), False),
+        ({"worker": 2}, ("worker", "0"), True),
+        ({"worker": 2}, ("worker", "1"), False),
         ({"chief": 1, "worker": 1}, ("worker", 0), False),
         ({"chief": 1, "worker": 1}, ("chief", 0), True),
     ],
@@ -55,3 +59,10 @@ def test_the_chief_is_the_named_one_or_else_the_first_worker(roles, task, expect
     config = {"cluster": cluster, "task": {"type": task[0], "index": task[1]}}
     monkeypatch.setenv("TF_CONFIG", json.dumps(config))
     assert (distribution.get_worker_count(), distribution.is_chief()) == (2, expected)
+
+
+@pytest.mark.parametrize("task", [{}, {"type": "worker", "index": 2}, {"type": "x", "index": 0}])
+def test_a_task_that_is_not_in_the_cluster_is_refused(task, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": {"worker": ["a", "b"]}, "task": task}))
+    with pytest.raises(ValueError, match="`task` of TF_CONFIG"):
+        distribution.is_chief()

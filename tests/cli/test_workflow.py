@@ -2,9 +2,10 @@
 
 import csv
 import json
-import shutil
 from pathlib import Path
 
+import keras
+import numpy as np
 import pytest
 from keras import layers
 
@@ -63,7 +64,8 @@ def test_the_review_loop_reuses_candidates_and_keeps_labels_and_text(monkeypatch
     run_command("adapt", ["=north"], ["out/review.csv"], **settings)
     assert "15 labels" in json.loads(Path("out/metrics.json").read_text())["reason"]
     assert Path("out/review.csv").read_bytes() == text
-    assert [path.parent.name for path in Path("out/serving").rglob("saved_model.pb")] == ["2"]
+    assert sorted(x.parent.name for x in Path("out/serving").rglob("saved_model.pb")) == ["1", "2"]
+    assert [path.name for path in Path("out").glob("*.csv")] == ["review.csv"]
 
     run_command("predict", ["=north"], model="out/model.keras", class_names=None)
     predictions = {row["path"]: row for row in read_csv("predictions.csv")}
@@ -94,6 +96,14 @@ def test_each_site_gets_its_own_model_and_the_source_keeps_one(capsys):
         assert Path("out", site, "source_model", "saved_model", "saved_model.pb").exists()
     run_command("adapt", ["north==north", "south"], **settings)
     assert capsys.readouterr().out.count("Keeping the finished result") == 2
+    next(Path("south", "a").iterdir()).rename(Path("south", "b", "relabeled.png"))
+    with pytest.raises(FileExistsError, match=r"south holds .* other target images\."):
+        run_command("adapt", ["north==north", "south"], **settings)
+    model = keras.saving.load_model("own.keras")
+    model.weights[-1].assign_add(np.ones(model.weights[-1].shape, "float32"))
+    model.save("own.keras")
+    with pytest.raises(FileExistsError, match=r"north holds .* other weights\."):
+        run_command("adapt", ["north==north", "south"], **settings)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +121,23 @@ def test_ambiguous_sites_are_refused(targets, support_sets, message):
         run_command("adapt", targets, support_sets, output="out")
 
 
-def test_overwrite_does_not_replace_a_directory_that_is_not_a_result():
-    shutil.copytree("source", "out/serving")
-    with pytest.raises(FileExistsError, match="not from an earlier result"):
-        run_command("adapt", ["source"], output="out", overwrite=True)
+def test_a_site_takes_the_whole_name_of_its_directory():
+    targets = ["cam.1", "cam.2", "v1.5.csv"]
+    Path("cam.1").mkdir()
+    Path("cam.2").mkdir()
+    Path("v1.5.csv").touch()
+    sites = split_sites(Options("adapt", output="out"), targets, [])
+    assert [site.output for site in sites] == ["out/cam.1", "out/cam.2", "out/v1.5"]
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "file"),
+    [("predict", "out.csv", "out.csv"), ("evaluate", "out", "out/metrics.json")],
+)
+def test_overwrite_does_not_replace_an_edited_file(command, output, file):
+    for _ in range(2):
+        run_command(command, ["source"], output=output, overwrite=True)
+    Path(file).write_bytes(content := Path(file).read_bytes().replace(b"0", b"1"))
+    with pytest.raises(FileExistsError, match="was edited"):
+        run_command(command, ["source"], output=output, overwrite=True)
+    assert Path(file).read_bytes() == content

@@ -23,7 +23,8 @@ def test_mec_beats_source_only_in_the_demo_which_replaces_its_own_model(tmp_path
     scores = json.loads(scores_file.read_text())
     assert scores["adapted"] > scores["source only"] > 0.4
     assert all(f"{score:.1%}" in output for score in scores.values())
-    assert [path.name for path in tmp_path.iterdir()] == ["saved_model"]
+    assert "Traceback" not in output
+    assert (tmp_path / "backup-1" / scores_file.relative_to(tmp_path)).read_text() == "{}"
 
     served, (images, labels) = tf.saved_model.load(tmp_path / "saved_model"), demo.load()[2]
     accuracy = np.mean(np.argmax(served.serve(images), -1) == labels)
@@ -45,5 +46,5 @@ def test_the_demo_does_not_replace_another_model(tmp_path):
 
 def test_an_output_that_is_a_file_is_refused(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(ValueError, match="Cannot write in"):
+    with pytest.raises(NotADirectoryError, match="is a file"):
         demo.run_demo(tmp_path / "file")
