@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 import os
 import sys
@@ -31,19 +30,17 @@ _TIFF_SUBFILE_TYPE = 254
 
 
 class ImageDecoder:
-    """Decodes any of one domain's `files`, on all cores, with one bit depth for them all."""
+    """Decodes any of one domain's `files`, on all cores, with one bit depth for them all.
+
+    Attributes:
+        applied_spec: `spec`, with the bit depth that was applied to any 16-bit files so far.
+    """
 
     def __init__(self, files: Sequence[str], spec: PreprocessingSpec, channels: int) -> None:
         self.shape, self._spec = (*(spec.image_size or ()), channels), spec
         self.chunk_size = min(_MAX_CHUNK_SIZE, _CHUNK_BYTES // math.prod(self.shape) + 1)
         self._thread_count, self._lock = _get_thread_count(files), threading.Lock()
-        self._find_bit_depth = functools.cache(lambda: spec.bit_depth or _infer_bit_depth(files))
-
-    @property
-    def applied_spec(self) -> PreprocessingSpec:
-        """The spec, with the bit depth that was applied to any 16-bit files so far."""
-        is_used = self._find_bit_depth.cache_info().currsize
-        return dataclasses.replace(self._spec, bit_depth=self._get_bit_depth() if is_used else None)
+        self._files, self.applied_spec = files, dataclasses.replace(spec, bit_depth=None)
 
     def decode(self, files: Sequence[str]) -> tuple[np.ndarray, list[str | None]]:
         """Return the images, and for each one that stays black the reason."""
@@ -73,7 +70,10 @@ class ImageDecoder:
 
     def _get_bit_depth(self) -> int:
         with self._lock:
-            return self._find_bit_depth()
+            known = self.applied_spec.bit_depth or self._spec.bit_depth
+            bit_depth = known or _infer_bit_depth(self._files)
+            self.applied_spec = dataclasses.replace(self._spec, bit_depth=bit_depth)
+        return bit_depth
 
 
 def read_images(
@@ -114,11 +114,21 @@ def read_images(
 
 
 @contextlib.contextmanager
-def open_upright(file: str) -> Iterator[Image.Image]:
-    """Yield the image in `file`, with its own mode and values."""
+def open_image(file: str) -> Iterator[Image.Image]:
+    """Yield the image in `file`, not yet decoded. Raise if it is too large or animated."""
     with Image.open(file, formats=_FORMATS) as image:
-        _check_header(image)
-        yield _apply_orientation(image)
+        if image.width * image.height > MAX_PIXEL_COUNT:
+            raise ValueError(
+                f"{image.width}×{image.height} is over the limit of {MAX_PIXEL_COUNT:,} pixels. "
+                "Scale it down."
+            )
+        # The other frames of an MPO file, and a TIFF's reduced-resolution pages, are previews.
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            tags = (getattr(frame, "tag_v2", {}) for frame in ImageSequence.Iterator(image))
+            if (count := sum(not tag.get(_TIFF_SUBFILE_TYPE, 0) & 1 for tag in tags)) > 1:
+                raise ValueError(f"it has {count} pages or frames. Save each as a separate file.")
+            image.seek(0)
+        yield image
 
 
 def create_image(pixels: np.ndarray) -> Image.Image:
@@ -153,34 +163,22 @@ def _load_image(
     file: str, spec: PreprocessingSpec, get_bit_depth: Callable[[], int]
 ) -> Image.Image:
     """Return the upright image in `file`, with 8 bits per channel."""
-    with Image.open(file, formats=_FORMATS) as image:
-        _check_header(image)
+    with open_image(file) as image:
         if not _has_wide_samples(image):
             # A large JPEG decodes much faster at a fraction of its size.
             image.draft(None, (4 * max(spec.image_size or image.size),) * 2)
-            return _apply_orientation(image)
+            return apply_orientation(image)
         values, alpha = _read_wide_samples(image)
     if (largest := int(values.max())) >> (bit_depth := get_bit_depth()):
-        raise ValueError(f"its values reach {largest}, over `bit_depth={bit_depth}`. Raise that.")
+        raise ValueError(
+            f"its values reach {largest}, over `bit_depth={bit_depth}`. Pass a larger `bit_depth`."
+        )
     pixels = np.dstack([(values >> (bit_depth - 8)).astype("uint8"), *alpha])
     return create_image(pixels)
 
 
-def _check_header(image: Image.Image) -> None:
-    if image.width * image.height > MAX_PIXEL_COUNT:
-        raise ValueError(
-            f"{image.width}×{image.height} is over the limit of {MAX_PIXEL_COUNT:,} pixels. "
-            "Scale it down."
-        )
-    # The other frames of an MPO file, and a TIFF's reduced-resolution pages, are previews.
-    if image.format != "MPO" and getattr(image, "is_animated", False):
-        tags = (getattr(frame, "tag_v2", {}) for frame in ImageSequence.Iterator(image))
-        if (count := sum(not tag.get(_TIFF_SUBFILE_TYPE, 0) & 1 for tag in tags)) > 1:
-            raise ValueError(f"it has {count} pages or frames. Save each as a separate file.")
-        image.seek(0)
-
-
-def _apply_orientation(image: Image.Image) -> Image.Image:
+def apply_orientation(image: Image.Image) -> Image.Image:
+    """Decode `image`, and turn it upright in place."""
     image.load()
     # Serving cannot read this nonstandard, compressed copy of the EXIF data.
     image.info.pop("Raw profile type exif", None)
@@ -204,7 +202,7 @@ def _read_wide_samples(image: Image.Image) -> tuple[np.ndarray, list[np.ndarray]
     """Return the integer color values, and a list that holds the 8-bit alpha channel, if any."""
     raw_mode = _get_raw_mode(image)
     file = getattr(image, "filename", "")
-    values = np.asarray(_apply_orientation(image))
+    values = np.asarray(apply_orientation(image))
     if image.mode == "F" or values.min() < 0 or values.max() > 65535:
         raise ValueError("its pixels are floats, negative or over 16 bits, with no standard range.")
     if values.ndim == 2:
@@ -221,7 +219,7 @@ def _read_wide_samples(image: Image.Image) -> tuple[np.ndarray, list[np.ndarray]
                 x._replace(args=swapped if isinstance(x.args, str) else (swapped, *x.args[1:]))
                 for x in copy.tile
             ]
-            low_bytes = np.asarray(_apply_orientation(copy))
+            low_bytes = np.asarray(apply_orientation(copy))
     return color | low_bytes[..., :3], [values[..., 3]] if image.mode == "RGBA" else []
 
 
@@ -229,14 +227,10 @@ def _infer_bit_depth(files: Sequence[str]) -> int:
     """Return the fewest bits that hold every value of the files with wide samples."""
     bit_count = 0
     for file in files:
-        try:
-            with Image.open(file, formats=_FORMATS) as image:
-                _check_header(image)
-                if _has_wide_samples(image):
-                    largest = int(_read_wide_samples(image)[0].max())
-                    bit_count = max(bit_count, largest.bit_length())
-        except Exception:  # Decoding reports it.
-            continue
+        # Decoding reports a damaged file.
+        with contextlib.suppress(Exception), open_image(file) as image:
+            if _has_wide_samples(image):
+                bit_count = max(bit_count, int(_read_wide_samples(image)[0].max()).bit_length())
         if bit_count > BIT_DEPTHS[-2]:
             break
     return min(depth for depth in BIT_DEPTHS if depth >= bit_count)

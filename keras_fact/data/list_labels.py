@@ -24,10 +24,10 @@ def parse_values(
 ) -> np.ndarray:
     """Return a column of numbers as float32. A comma may be the decimal separator."""
     values = np.array([float(_to_decimal(x)) if _NUMBER.fullmatch(x) else np.nan for x in cells])
-    for index in np.flatnonzero(~(np.abs(values) <= np.finfo("float32").max)):
+    if invalid := np.flatnonzero(~(np.abs(values) <= np.finfo("float32").max)).tolist():
         raise ValueError(
-            f"{file} has the {heading} {cells[index]!r}, which is not a number in the range of "
-            "float32. Write it without a unit or thousands separators, as in -1250.5."
+            f"{file} has the {heading} {cells[invalid[0]]!r}, which is not a number in the range "
+            "of float32. Write it without a unit or thousands separators, as in -1250.5."
         )
     # A program that writes three decimals writes them in every row.
     is_fixed_point = delimiter != ";" and all("." in cell for cell in cells)

@@ -26,15 +26,17 @@ class MaskContents(NamedTuple):
 
 def read_mask(file: str) -> tuple[np.ndarray, list[str]]:
     """Return the `(height, width)` palette indices or gray values of `file`, and any palette."""
-    with image_files.open_upright(file) as image:
+    with image_files.open_image(file) as image:
+        image_files.apply_orientation(image)
         colors = bytes(image.getpalette() or ()) if image.mode == "P" else b""
         # The palettes of all files stay in memory, so they share their strings.
         palette = [sys.intern(f"#{color}") for color in colors.hex(" ", 3).split()]
         # Optimizers store a mask of 0 and 255 as a palette, which may start with white.
         if sorted(palette) not in ([], [_WHITE], [_BLACK, _WHITE]):
             return np.asarray(image, "int32"), palette
-        pixels = np.atleast_3d(image.convert("RGBA") if image.mode in ("1", "P") else image)
         is_lossy = image.format == "JPEG"
+        converted = image.convert("RGBA") if image.mode in ("1", "P") else image
+        pixels = np.atleast_3d(np.asarray(converted))
     values = pixels[..., 0].astype("int32")
     if is_lossy:
         is_gray = (values > 63) & (values < 192)
