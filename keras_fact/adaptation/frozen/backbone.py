@@ -22,6 +22,7 @@ from keras_fact.models import (
     rebuilding,
     set_metadata,
 )
+from keras_fact.models.fingerprint import hash_architecture
 
 # The covariance of wider features would take too much memory.
 MAX_FEATURE_WIDTH = 4096
@@ -82,9 +83,10 @@ class FrozenBackbone:
         # One probe is in 0–1 and one in 0–255, because a model may saturate on either range.
         probes[1] *= 255
         head_ids = {id(x) for x in self._head.weights}
+        probe_features = self._extractor(probes.astype(model.inputs[0].dtype), training=False)
+        weights_key = hash_arrays(x.numpy() for x in model.weights if id(x) not in head_ids)
         self._cache = FeatureCache(
-            (x.numpy() for x in model.weights if id(x) not in head_ids),
-            to_numpy(self._extractor(probes.astype(model.inputs[0].dtype), training=False)),
+            hash_architecture(self._extractor) + weights_key, to_numpy(probe_features)
         )
 
     def extract_features(self, images: Any, title: str | None = None) -> np.ndarray:

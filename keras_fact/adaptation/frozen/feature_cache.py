@@ -1,21 +1,32 @@
-"""A backbone's features on disk, keyed by its weights and by the pixels of each image."""
+"""A backbone's features on disk, keyed by the backbone and by the pixels of each image."""
 
 import contextlib
 import hashlib
 import os
 import sqlite3
 import warnings
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-_DIRECTORY_VARIABLE, _DEFAULT_DIRECTORY = "KERAS_FACT_CACHE", "~/.cache/keras_fact"
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS backbones (id INTEGER PRIMARY KEY, weights BLOB, probe_features BLOB);
-CREATE TABLE IF NOT EXISTS features (backbone, image, value, PRIMARY KEY (backbone, image));
+_DIRECTORY_VARIABLE = "KERAS_FACT_CACHE"
+_DEFAULT_DIRECTORY = "~/.cache/keras_fact"
+# About a million images, for DINOv2-S.
+_MAX_BYTES = 2**31
+_LOCK_TIMEOUT_SECONDS = 60
+# Thread counts and devices round differently.
+_PROBE_TOLERANCE = 1e-4
+_SCHEMA = "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, checksum INTEGER, value BLOB)"
+_USED_BYTES = """
+SELECT (page_count - freelist_count) * page_size
+FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
-_LOCK_TIMEOUT_SECONDS, _PROBE_TOLERANCE = 60, 1e-4
+_DELETE_OLDEST_QUARTER = """
+DELETE FROM entries WHERE rowid IN
+(SELECT rowid FROM entries ORDER BY rowid LIMIT (SELECT count(*) / 4 + 1 FROM entries))
+"""
 
 
 def hash_arrays(arrays: Iterable[np.ndarray]) -> bytes:
@@ -29,70 +40,92 @@ def hash_arrays(arrays: Iterable[np.ndarray]) -> bytes:
 class FeatureCache:
     """The rows of one backbone. Each `store` is a transaction, so an interrupted run resumes.
 
+    No failure of the file raises. A corrupt row is a miss, a corrupt file is replaced, and rows
+    that cannot be written stay in memory.
+
     Args:
-        weights: The backbone's weights.
-        probe_features: Its features for fixed images. They identify what the weights do not:
-            the graph, the preprocessing and the precision.
+        backbone_key: A hash of the backbone's architecture and weights.
+        probe_features: Its features for fixed images. They detect a change that the key does not
+            cover, such as one in a library's code.
     """
 
-    def __init__(self, weights: Iterable[np.ndarray], probe_features: np.ndarray) -> None:
-        directory = Path(os.environ.get(_DIRECTORY_VARIABLE) or _DEFAULT_DIRECTORY).expanduser()
-        self._path, self._rows = directory / "features.sqlite", dict[bytes, bytes]()
-        self._backbone_id: int | None = None
-        try:
-            # Features reveal much about an image, so only their owner may read them.
-            directory.mkdir(0o700, parents=True, exist_ok=True)
-            self._path.touch(0o600)
-            self._backbone_id = self._register_backbone(hash_arrays(weights), probe_features)
-        except (OSError, sqlite3.Error) as error:
-            self._disable_disk(error)
+    def __init__(self, backbone_key: bytes, probe_features: np.ndarray) -> None:
+        directory = os.path.expanduser(os.environ.get(_DIRECTORY_VARIABLE) or _DEFAULT_DIRECTORY)
+        self._path = Path(directory, "features.sqlite").absolute()
+        self._prefix, self._is_on_disk = backbone_key, True
+        self._memory: dict[bytes, np.ndarray] = {}
+        probe = probe_features.astype("float32").ravel()
+        (stored,) = self.load([b"probe"])
+        tolerances = _PROBE_TOLERANCE, _PROBE_TOLERANCE * np.median(np.abs(probe))
+        if (
+            stored is None
+            or len(stored) != len(probe)
+            or not np.allclose(stored, probe, *tolerances)
+        ):
+            self.store([b"probe"], (stored := probe)[None])
+        self._prefix += hash_arrays([stored])
 
     def load(self, keys: Sequence[bytes]) -> list[np.ndarray | None]:
         """Return the float32 row of each key, or `None` if it is not stored."""
-        rows = self._rows
-        if self._backbone_id is not None:
-            query = "SELECT image, value FROM features WHERE backbone = ? AND image = ?"
-            with self._connect() as database:
-                results = (database.execute(query, (self._backbone_id, key)) for key in keys)
-                rows = dict(row for result in results for row in result)
-        return [np.frombuffer(rows[key], "float32") if key in rows else None for key in keys]
+        digests = self._hash_keys(keys)
+        rows = {key: self._memory.get(key) for key in digests}
+
+        def read_rows(database: sqlite3.Connection) -> None:
+            query = "SELECT checksum, value FROM entries WHERE key = ? AND typeof(value) = 'blob'"
+            for key in rows:
+                for checksum, value in database.execute(query, [key]):
+                    # SQLite checks the structure of its pages, but not their contents.
+                    if checksum == zlib.crc32(key + value):
+                        rows[key] = np.frombuffer(value, "float32")
+
+        self._run_transaction(read_rows)
+        return [rows[key] for key in digests]
 
     def store(self, keys: Sequence[bytes], features: np.ndarray) -> None:
-        rows = dict(zip(keys, (row.tobytes() for row in features.astype("float32")), strict=True))
-        if self._backbone_id is not None:
-            try:
-                with self._connect() as database:
-                    statement = "INSERT OR REPLACE INTO features VALUES (?, ?, ?)"
-                    database.executemany(statement, [(self._backbone_id, *x) for x in rows.items()])
-                    database.commit()
-                return
-            except sqlite3.Error as error:
-                self._disable_disk(error)
-        self._rows |= rows
+        """Store one row of `features` for each key, and evict the oldest rows of a full cache."""
+        rows = dict(zip(self._hash_keys(keys), features.astype("float32"), strict=True))
 
-    def _register_backbone(self, weights_key: bytes, probe_features: np.ndarray) -> int | None:
-        probe = probe_features.astype("float32").ravel()
-        with self._connect() as database:
-            database.executescript(_SCHEMA)
-            query = "SELECT id, probe_features FROM backbones WHERE weights = ?"
-            for backbone_id, value in database.execute(query, (weights_key,)).fetchall():
-                stored, tolerance = np.frombuffer(value, "float32"), _PROBE_TOLERANCE
-                if stored.shape == probe.shape and np.allclose(
-                    stored, probe, tolerance, tolerance * np.median(np.abs(probe))
-                ):
-                    return backbone_id
-            statement = "INSERT INTO backbones VALUES (NULL, ?, ?)"
-            backbone_id = database.execute(statement, (weights_key, probe.tobytes())).lastrowid
-            database.commit()
-        return backbone_id
+        def write_rows(database: sqlite3.Connection) -> None:
+            entries = ((key, zlib.crc32(key + x.tobytes()), x.tobytes()) for key, x in rows.items())
+            database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", entries)
+            if database.execute(_USED_BYTES).fetchone()[0] > _MAX_BYTES:
+                # The keys in this table of version 0.6.0 omit the architecture, so it is not read.
+                database.execute("DROP TABLE IF EXISTS features")
+            while database.execute(_USED_BYTES).fetchone()[0] > _MAX_BYTES:
+                if not database.execute(_DELETE_OLDEST_QUARTER).rowcount:
+                    break
 
-    def _connect(self) -> contextlib.closing[sqlite3.Connection]:
-        return contextlib.closing(sqlite3.connect(self._path, timeout=_LOCK_TIMEOUT_SECONDS))
+        if not self._run_transaction(write_rows):
+            self._memory |= rows
 
-    def _disable_disk(self, error: Exception) -> None:
-        self._backbone_id = None
-        warnings.warn(
-            f"Features are kept for this run only, because {self._path} cannot be written: {error}."
-            f" Delete that file, or set {_DIRECTORY_VARIABLE} to a writable directory.",
-            stacklevel=2,
-        )
+    def _hash_keys(self, keys: Sequence[bytes]) -> list[bytes]:
+        return [hashlib.sha256(self._prefix + key).digest() for key in keys]
+
+    def _run_transaction(self, transaction: Callable[[sqlite3.Connection], None]) -> bool:
+        """Return whether `transaction` was committed. Recreate the file if it was deleted."""
+        if not self._is_on_disk:
+            return False
+        try:
+            # Features reveal much about an image, so only their owner may read them.
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._path.touch(0o600)
+            self._path.chmod(0o600)
+            # With `mode=rw`, SQLite cannot create the file with its own, wider permissions.
+            uri = f"{self._path.as_uri()}?mode=rw"
+            database = sqlite3.connect(uri, timeout=_LOCK_TIMEOUT_SECONDS, uri=True)
+            with contextlib.closing(database), database:
+                database.execute(_SCHEMA)
+                transaction(database)
+            return True
+        except (OSError, sqlite3.OperationalError) as error:
+            self._is_on_disk = False
+            message = (
+                f"Features are kept for this run only, because {self._path} cannot be used: "
+                f"{error}. Delete that file, or set {_DIRECTORY_VARIABLE} to a writable directory."
+            )
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            message = f"Replacing the corrupt feature cache {self._path}: {error}"
+            with contextlib.suppress(OSError):
+                self._path.unlink()
+        warnings.warn(message, stacklevel=2)
+        return False

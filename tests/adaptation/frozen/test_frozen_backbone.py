@@ -1,6 +1,4 @@
 import json
-import os
-import stat
 from pathlib import Path
 
 import keras
@@ -74,15 +72,12 @@ def test_features_are_reused_only_for_the_same_pixels_weights_and_graph(extracte
     assert_close(create_backbone(model).extract_features(images), second + 1)
 
 
-def test_the_cache_is_private_and_a_damaged_one_is_left_alone():
-    expected = create_backbone(create_frozen_model()).extract_features(TARGET_IMAGES[:4])
-    path = Path(os.environ["KERAS_FACT_CACHE"], "features.sqlite")
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    path.write_text("not a database" * 100)
-    with pytest.warns(UserWarning, match="for this run only.*KERAS_FACT_CACHE"):
-        backbone = create_backbone(create_frozen_model())
-    assert_close(backbone.extract_features(TARGET_IMAGES[:4]), expected)
-    assert path.read_text().startswith("not a database")
+def test_a_setting_that_the_probe_images_do_not_reach_is_part_of_the_key():
+    images = np.full((2, 8, 8, 1), 1e5, "float32")
+    for max_value in None, 5000:
+        model = create_frozen_model(head=[layers.ReLU(max_value), layers.Dense(4)])
+        expected = np.clip(model.layers[0](images), 0, max_value)
+        assert_close(create_backbone(model).extract_features(images), expected)
 
 
 @pytest.mark.parametrize("activation", [None, "softmax"])
