@@ -100,7 +100,8 @@ class FourierAmplitudeMix(ImageAugmenter):
             "factor": self.factor,
             "window": self.window,
             "value_range": self.value_range,
-            "paired": self.paired,
+            # The fingerprint of a checkpoint hashes this config, and format 2 has no such key.
+            **({"paired": True} if self.paired else {}),
         }
 
     def _postprocess(self, mixed: Tensor) -> Tensor:
