@@ -12,6 +12,7 @@ from keras_fact.conversion.affine import AffineMap
 from keras_fact.layers import DomainWhitening, FourierAmplitudeMix, RandomAffineBlur
 from keras_fact.models import create_probe_images, get_classifier, get_metadata, graph, value_range
 from keras_fact.models.inspection import domain_scope
+from keras_fact.models.metadata import store_metadata_in_name
 from keras_fact.models.rebuilding import NewLayer, create_from_config
 
 _DENSE_KERNELS = (layers.Dense, layers.Conv1D, layers.Conv2D, layers.Conv3D)
@@ -40,8 +41,9 @@ def fold(model: keras.Model, *, domain: str = "target") -> keras.Model:
         domain: Whose statistics to use: `"target"`, `"source"`, or a site of the `Trainer`.
 
     Returns:
-        An uncompiled model, checked against `model` on a batch. It loads without `keras_fact`, so
-        its `.keras` file omits the class names and preprocessing that `export_for_serving` reads.
+        An uncompiled model, checked against `model` on a batch. It loads without `keras_fact`.
+        The end of its `name` encodes the class names and preprocessing, so that a `.keras` file
+        keeps them for `export_for_serving`.
 
     Example:
 
@@ -92,6 +94,7 @@ def _fold_slot(model: keras.Model, slot: int) -> keras.Model:
             preprocessing = dataclasses.replace(preprocessing, rescaling=())
     folded = copying.rebuild_classifier(model, replace, layers.InputLayer, preprocessing)
     copying.check_same_outputs(classifier, folded, "fold", slot=slot)
+    store_metadata_in_name(folded)
     return folded
 
 

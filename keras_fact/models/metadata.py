@@ -1,6 +1,9 @@
 """The preprocessing and the class names of a model, stored in the model itself."""
 
+import base64
 import dataclasses
+import json
+import zlib
 from typing import Any, Self
 
 import keras
@@ -9,6 +12,8 @@ from keras_fact.backend.keras_internals import get_producer_node
 from keras_fact.models import graph, inspection
 
 RESIZE_MODES = ("squash", "crop")
+# What follows this in a model's name is its encoded metadata.
+_NAME_SEPARATOR = ".keras_fact."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +91,7 @@ class ImageInput(keras.layers.InputLayer):
 def get_metadata(model: keras.Model) -> ModelMetadata:
     """Return the metadata of a classifier, or of a `Trainer`'s classifier."""
     model = inspection.unwrap_trainer(model)
-    metadata = getattr(_get_owner(model), "keras_fact_metadata", None) or ModelMetadata()
+    metadata = getattr(_get_owner(model), "keras_fact_metadata", None) or _decode_name(model.name)
     # A model with another head can share this input layer.
     is_current = metadata.head_name == _get_head_name(model)
     return metadata if is_current else ModelMetadata(metadata.preprocessing)
@@ -96,6 +101,24 @@ def set_metadata(model: keras.Model, metadata: ModelMetadata, **overrides: Any) 
     """Attach `metadata` to `model`. A `.keras` file keeps it if the input is an `ImageInput`."""
     overrides["head_name"] = _get_head_name(model)
     _get_owner(model).keras_fact_metadata = dataclasses.replace(metadata, **overrides)
+
+
+def store_metadata_in_name(model: keras.Model) -> None:
+    """Append the metadata to `model.name`, so that a file of stock layers keeps it.
+
+    No other field that Keras saves can hold free text without a custom class.
+    """
+    text = json.dumps(dataclasses.asdict(get_metadata(model)))
+    # TensorFlow refuses the padding character in the name of a scope.
+    encoded = base64.urlsafe_b64encode(zlib.compress(text.encode())).decode().rstrip("=")
+    model.name = model.name.partition(_NAME_SEPARATOR)[0] + _NAME_SEPARATOR + encoded
+
+
+def _decode_name(name: str) -> ModelMetadata:
+    if not (encoded := name.partition(_NAME_SEPARATOR)[2]):
+        return ModelMetadata()
+    text = zlib.decompress(base64.urlsafe_b64decode(encoded + "=="))
+    return ModelMetadata.from_config(json.loads(text))
 
 
 def _get_owner(model: keras.Model) -> keras.layers.Layer:

@@ -5,7 +5,7 @@ from keras import layers
 
 import keras_fact as kf
 from keras_fact.layers import DomainWhitening, FourierAmplitudeMix, RandomAffineBlur
-from keras_fact.models import graph
+from keras_fact.models import ModelMetadata, PreprocessingSpec, get_metadata, graph, set_metadata
 from keras_fact.objectives import MEC
 from tests import reference
 from tests.conversion.networks import (
@@ -72,6 +72,20 @@ def test_augmenters_are_dropped_but_integer_pixels_are_still_cast():
 def test_whitening_inside_a_custom_layer_raises():
     with pytest.raises(ValueError, match="inside the custom layer 'box'"):
         kf.fold(create_classifier(WrapperLayer(DomainWhitening(2), name="box")))
+
+
+@pytest.mark.parametrize("create_model", [create_sequential_model, create_branched_model])
+def test_a_reloaded_folded_model_keeps_its_metadata(create_model, tmp_path):
+    model = create_model()
+    preprocessing = PreprocessingSpec((6, 5), "crop", False, 12, (1 / 255, 0))
+    set_metadata(model, ModelMetadata(preprocessing, ("z/y", "café", "a"), "multi_label", True))
+    folded = kf.fold(model)
+    folded.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert (
+        get_metadata(loaded) == get_metadata(kf.convert(loaded, layers=[])) == get_metadata(model)
+    )
+    assert kf.fold(loaded).name == folded.name
 
 
 SERVING_SCRIPT = """
