@@ -1,19 +1,36 @@
-"""Per-pixel outputs for images of any size, in memory that does not grow with the network."""
+"""Per-pixel outputs for images of any size, in tiles where those give the same outputs."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
-from keras_fact.backend import keras_internals
+from keras_fact.backend import keras_internals, to_numpy
 from keras_fact.models import inference
-from keras_fact.models.output_spec import get_input_shape
+from keras_fact.models.output_spec import create_probe_images, get_input_shape
 
-# Each tile's outputs within the margin of an inner edge are discarded, as they lack context.
-_TILE_SIZE, _MARGIN = 640, 64
+_TILE_SIZE = 640
+# Outputs within the margin of a tile's inner edge lack context, and are discarded. This is the
+# margin of a model with a fixed input size. For any other, it is measured.
+_FIXED_SIZE_MARGIN = 64
+# A model that needs more context than this runs on whole images.
+_MAX_MARGIN = 512
+# Strides in parallel branches inflate the product of all strides, so its divisors in this range
+# are tested.
+_TESTED_MULTIPLES = range(64, 2049)
 _PIXELS_PER_BATCH = 2**20
+
+
+class _AxisSplit(NamedTuple):
+    """How one axis of an image is padded and divided into overlapping tiles."""
+
+    padded_length: int
+    tile_length: int
+    margin: int
 
 
 def find_size_multiple(model: keras.Model) -> int:
@@ -22,8 +39,14 @@ def find_size_multiple(model: keras.Model) -> int:
     downsampling = (
         x for x in layers if hasattr(x, "strides") and "Transpose" not in type(x).__name__
     )
-    # Parallel branches count the same stride twice, and no common network exceeds the margin.
-    return min(math.prod(int(np.max(x.strides or 1)) for x in downsampling), _MARGIN)
+    product = math.prod(int(np.max(x.strides or 1)) for x in downsampling)
+    for multiple in (x for x in _TESTED_MULTIPLES if product % x == 0):
+        # No common stride divides 7. A skip connection raises on a size that it does not accept.
+        shape = None, 7 * multiple, 7 * multiple, get_input_shape(model)[-1]
+        with contextlib.suppress(ValueError):
+            if model.compute_output_spec(keras.KerasTensor(shape)).shape[1:3] == shape[1:3]:
+                return multiple
+    return min(product, _TESTED_MULTIPLES.start)
 
 
 def predict_in_tiles(
@@ -35,30 +58,63 @@ def predict_in_tiles(
 
     `reduce` maps a batch of outputs to what is kept of each pixel.
     """
+    multiple, fixed_size = find_size_multiple(model), get_input_shape(model)[1:3]
+    measured_margins: dict[int, int | None] = {}
+
+    def split_axis(image: np.ndarray, axis: int) -> _AxisSplit:
+        if tile := fixed_size[axis]:
+            return _AxisSplit(
+                max(image.shape[axis], tile), tile, min(_FIXED_SIZE_MARGIN, tile // 4)
+            )
+        length = _round_up(image.shape[axis], multiple)
+        if length > _TILE_SIZE and axis not in measured_margins:
+            measured_margins[axis] = _measure_margin(model, image, axis, multiple)
+        if (margin := measured_margins.get(axis)) is None:
+            return _AxisSplit(length, length, 0)
+        tile = _round_up(max(_TILE_SIZE, 4 * margin), multiple)
+        return _AxisSplit(length, min(tile, length), margin)
+
     for shape, group in itertools.groupby(images, lambda image: image.shape):
         for batch in itertools.batched(group, max(_PIXELS_PER_BATCH // math.prod(shape[:2]), 1)):
-            yield from _predict_batch(model, np.stack(batch), reduce)
+            splits = [split_axis(batch[0], axis) for axis in range(2)]
+            yield from _predict_batch(model, np.stack(batch), splits, reduce)
+
+
+def _round_up(length: int, multiple: int) -> int:
+    return length + -length % multiple
+
+
+def _measure_margin(model: keras.Model, image: np.ndarray, axis: int, multiple: int) -> int | None:
+    """Return how far along `axis` a pixel affects the outputs, or `None` if beyond `_MAX_MARGIN`.
+
+    It compares the outputs for a strip of noise with those after a band in its middle is changed.
+    Normalization or pooling over the whole image changes all of them.
+    """
+    start, band = _round_up(_MAX_MARGIN, multiple), _round_up(_FIXED_SIZE_MARGIN, multiple)
+    size = [length or band for length in get_input_shape(model)[1:3]]
+    size[axis] = 2 * start + band
+    peak = float(image.max()) or 1.0
+    probes = np.repeat(peak / 2 * create_probe_images((1, *size, image.shape[-1])), 2, axis=0)
+    np.moveaxis(probes[1], axis, 0)[start : start + band] = peak
+    outputs = to_numpy(inference.call_classifier(model, probes))
+    changed = np.nonzero(~np.isclose(*outputs, atol=0))[axis]
+    reach = int(np.max([start - changed, changed + 1 - start - band], initial=0))
+    return _round_up(reach, multiple) if reach < _MAX_MARGIN else None
 
 
 def _predict_batch(
-    model: keras.Model, images: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray]
+    model: keras.Model,
+    images: np.ndarray,
+    splits: Sequence[_AxisSplit],
+    reduce: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    size, multiple = images.shape[1:3], find_size_multiple(model)
-    rounded = [length + -length % multiple for length in size]
-    fixed = get_input_shape(model)[1:3]
-    tile = [
-        own or min(x, _TILE_SIZE - _TILE_SIZE % multiple)
-        for own, x in zip(fixed, rounded, strict=True)
-    ]
-    padded = [
-        max(x if own else y, t) for own, x, y, t in zip(fixed, size, rounded, tile, strict=True)
-    ]
+    size = images.shape[1:3]
+    padded, tile, margins = map(list, zip(*splits, strict=True))
     padding = [(0, new - old) for new, old in zip(padded, size, strict=True)]
     images = np.pad(images, [(0, 0), *padding, (0, 0)], "symmetric")
-    margins = [min(_MARGIN, length // 4) for length in tile]
     starts = [
-        [*range(0, total - length, length - 2 * margin), total - length]
-        for total, length, margin in zip(padded, tile, margins, strict=True)
+        [*range(0, total - length, max(length - 2 * margin, 1)), total - length]
+        for total, length, margin in splits
     ]
     result = None
     corners = itertools.product(range(len(images)), *starts)
