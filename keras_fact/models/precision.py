@@ -21,8 +21,8 @@ def full_precision_scope(model: keras.Model) -> contextlib.AbstractContextManage
 def training_precision_scope(model: keras.Model) -> contextlib.AbstractContextManager[None]:
     """On GPUs that have bfloat16, make a float32 `model` train in it inside the block.
 
-    The preprocessing and the head stay in float32, as all variables do. A model with any custom
-    layer or other dtype policy is left as it is.
+    The preprocessing, the head and interpolation stay in float32, as all variables do. A model with
+    any custom layer or other dtype policy, or that calls `ops.image.resize`, is left as it is.
     """
     layers = [call.layer for call in graph.get_calls(model)]
     is_supported = all(
@@ -32,6 +32,10 @@ def training_precision_scope(model: keras.Model) -> contextlib.AbstractContextMa
         for layer in layers
         for x in keras_internals.flatten_layers(layer)
     )
+    graphs = filter(graph.is_built_graph, keras_internals.flatten_layers(model))
+    operations = (x for nested in graphs for x in graph.get_functional(nested).operations)
+    # Unlike a layer, an operation has no dtype policy of its own.
+    is_supported &= not any(type(x).__name__ == "Resize" for x in operations)
     head = features.find_head(model)
     if not (is_supported and head and devices.has_bfloat16_gpus()):
         return contextlib.nullcontext()
@@ -42,5 +46,7 @@ def training_precision_scope(model: keras.Model) -> contextlib.AbstractContextMa
         x
         for layer in layers[start : layers.index(head)]
         for x in keras_internals.flatten_layers(layer)
+        # XLA has no bfloat16 kernel for the gradient of an interpolation.
+        if getattr(x, "interpolation", "nearest") == "nearest"
     ]
     return graph.override_attribute(body, "dtype_policy", "mixed_bfloat16")
