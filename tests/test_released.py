@@ -10,14 +10,16 @@ import numpy as np
 import pytest
 from keras import layers
 
+import keras_fact as kf
 from keras_fact.cli import commands
 from keras_fact.cli.options import Options
 from keras_fact.cli.sites import split_sites
-from keras_fact.models import get_metadata
+from keras_fact.models import get_metadata, get_whitening_layers
 from keras_fact.objectives import DANN, FACT, MEC
 from tests.helpers import (
     ROOT,
     assert_close,
+    create_blob_classifier,
     create_blobs,
     create_paired_batch,
     create_trainer,
@@ -71,6 +73,35 @@ def test_a_weights_file_restores_the_state_of_a_trainer(version):
     trainer = create_trainer(model, [FACT(), MEC(), DANN(units=4)], "adam", guard=True)
     trainer.load_weights(RELEASED_DIRECTORY / f"{version}.weights.h5")
     assert_trainer_restored(trainer, read_expected(version))
+
+
+@pytest.mark.parametrize("suffix", ["keras", "weights.h5"])
+def test_a_model_that_version_0_5_1_converted_counts_as_trained(suffix):
+    path, images = (
+        RELEASED_DIRECTORY / "0.5.1-converted" / f"model.{suffix}",
+        create_blobs([1] * 4)[0],
+    )
+    if suffix == "keras":
+        model = keras.saving.load_model(path)
+    else:
+        model = kf.convert(create_blob_classifier(), images)
+        model.load_weights(path)
+    assert_close(model(images[:8]), np.array(read_expected("0.5.1-converted/outputs")), 1e-4)
+    assert [x.updates.numpy().tolist() for x in get_whitening_layers(model)] == [[100, 0]] * 2
+
+
+@pytest.mark.parametrize(
+    ("saved", "expected"),
+    [([27, 7], [100, 7]), ([20, 7], [100, 7]), ([20, 20], [20, 20]), ([220, 200], [220, 200])],
+    ids=["converted and trained", "converted and frozen", "new network", "long run"],
+)
+def test_only_the_update_counts_of_a_converted_model_are_migrated(saved, expected):
+    layer, store = kf.layers.DomainWhitening(), {}
+    layer.build((None, 4))
+    layer.updates.assign(saved)
+    layer.save_own_variables(store)
+    layer.load_own_variables(store)
+    assert layer.updates.numpy().tolist() == expected
 
 
 @pytest.mark.parametrize("name", ["converted", "frozen", "segmentation"])

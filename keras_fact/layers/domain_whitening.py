@@ -5,6 +5,7 @@ from collections.abc import Container
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_fact import validation
@@ -175,6 +176,16 @@ class DomainWhitening(keras.layers.Layer):
             "gamma_constraint": serialize(self.gamma_constraint),
             "beta_constraint": serialize(self.beta_constraint),
         }
+
+    def load_own_variables(self, store: Any) -> None:
+        """Load the weights, and mark those that `convert` of release 0.5.1 wrote as trained."""
+        super().load_own_variables(store)
+        # That release gave the source a head start of `1 / (1 − momentum)` updates. Training adds
+        # to both counts or, in a frozen layer, to the target's. A new network's counts are equal.
+        source, target = self.updates.numpy()
+        head_starts = np.array([source, source - target]) * (1 - self.momentum)
+        if source != target and np.isclose(head_starts, 1).any():
+            self.updates.assign([max(source, domains.TRAINED_UPDATE_COUNT), target])
 
     def get_statistics(self, slot: Tensor) -> domains.Statistics:
         return domains.Statistics(self.moving_mean.value[slot], self.moving_covariance.value[slot])
