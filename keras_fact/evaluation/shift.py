@@ -4,15 +4,27 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics import euclidean_distances, roc_auc_score
 
-from keras_fact.adaptation.augmentation_check import compute_separabilities
 from keras_fact.adaptation.predictor import Predictor
 from keras_fact.conversion.convert import convert
 from keras_fact.data.sampling import sample_images
 from keras_fact.models import OutputSpec
 
 SIGNIFICANCE_LEVEL = 0.05
-_SAMPLE_SIZE, _MIN_IMAGE_COUNT, _PERMUTATION_COUNT = 512, 10, 1999
+_SAMPLE_SIZE = 512
+_MIN_IMAGE_COUNT = 10
+# With fewer independent images in each domain, no permutation test reaches the significance level.
+_MIN_GROUP_COUNT = 5
+_PERMUTATION_COUNT = 1999
+# Block averages hide the noise and the small movements within a burst.
+_THUMBNAIL_SIZE = 8
+# A cluster of more than this fraction of a sample, and more than this many images, is no burst but
+# a mode of the distribution, such as a class or blank frames.
+_MAX_BURST_FRACTION = 1 / 8
+_MAX_BURST_SIZE = 6
 
 
 class ShiftResult(NamedTuple):
@@ -28,6 +40,7 @@ def detect_shift(
     It runs permutation tests of the maximum mean discrepancy, on the model's features and on each
     image's brightness, contrast and sharpness, with Bonferroni's correction. A change of class
     proportions is a shift too. A shift need not lower the accuracy: see `estimate_accuracy`.
+    A group of near-duplicates, such as a camera's burst, counts as one image.
 
     Args:
         model: A built Sequential or Functional classifier, or a `Trainer`.
@@ -54,17 +67,42 @@ def detect_shift(
         role: sample_images(data, role, _SAMPLE_SIZE, seed)
         for role, data in (("source", source), ("target", target))
     }
+    rng = np.random.default_rng(seed)
     for role, sample in samples.items():
         if len(sample) < _MIN_IMAGE_COUNT or sample.shape[1:] != samples["source"].shape[1:]:
             raise ValueError(
                 f"`detect_shift` needs at least {_MIN_IMAGE_COUNT} images of one shape in each "
                 f"domain. Received: {role} of shape {sample.shape}"
             )
+        samples[role] = sample[select_distinct_images(sample, rng)]
+        if len(samples[role]) < _MIN_GROUP_COUNT:
+            raise ValueError(
+                f"`detect_shift` needs at least {_MIN_GROUP_COUNT} groups of near-duplicates in "
+                f"each domain. Received: {role} with {len(sample)} images in "
+                f"{len(samples[role])} groups. Add images of other scenes."
+            )
     predictor = Predictor(convert(model, layers=[]), OutputSpec.from_model(model, from_logits))
     images = np.concatenate(list(samples.values()))
     is_target = np.arange(len(images)) >= len(samples["source"])
     descriptors = predictor.predict(images)[1], describe_pixels(images)
-    return compare_samples(descriptors, is_target, np.random.default_rng(seed))
+    return compare_samples(descriptors, is_target, rng)
+
+
+def select_distinct_images(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the indices of one random image from each group of near-duplicates.
+
+    Two images are near-duplicates if their distance is under half of that from either to its
+    k-th nearest neighbor, where k is the size of the largest burst.
+    """
+    for axis, length in enumerate(images.shape[1:], 1):
+        starts = np.linspace(0, length, min(length, _THUMBNAIL_SIZE), endpoint=False, dtype=int)
+        images = np.add.reduceat(images, starts, axis, "float32")
+    order = rng.permutation(len(images))
+    distances = squareform(pdist(images[order].reshape(len(order), -1)))
+    neighbor_rank = max(int(_MAX_BURST_FRACTION * len(order)), _MAX_BURST_SIZE)
+    radii = np.sort(distances, axis=1)[:, neighbor_rank] / 2
+    has_earlier_duplicate = np.tril(distances < np.minimum.outer(radii, radii), -1).any(axis=1)
+    return np.sort(order[~has_earlier_duplicate])
 
 
 def describe_pixels(images: np.ndarray) -> np.ndarray:
@@ -85,19 +123,28 @@ def compare_samples(
 ) -> ShiftResult:
     """Return the test's result, from several `(images, width)` descriptions of the same images."""
     p_value = len(descriptors) * min(_test_mean_discrepancy(x, is_target, rng) for x in descriptors)
-    effect_size = max(compute_separabilities(x, is_target).item() for x in descriptors)
+    effect_size = max(_compute_separability(x, is_target) for x in descriptors)
     return ShiftResult(min(p_value, 1.0), max(effect_size, 0.0))
 
 
 def _test_mean_discrepancy(
     rows: np.ndarray, is_target: np.ndarray, rng: np.random.Generator
 ) -> float:
-    """Return the p-value of the squared MMD, under a Gaussian kernel of the median distance."""
-    centered = rows.astype("float64") - rows.mean(axis=0)
-    norms = np.sum(centered**2, axis=1)
-    distances = np.maximum(norms[:, None] + norms - 2 * centered @ centered.T, 0)
-    kernel = np.exp(-distances / (np.median(distances) + 1e-30))
+    """Return the p-value of the squared MMD, under a Gaussian kernel of the mean distance."""
+    distances = euclidean_distances(rows.astype("float64"), squared=True)
+    # The median would be 0 if most images are blank.
+    kernel = np.exp(-distances / (distances.mean() + 1e-30))
     signs = np.where(is_target, 1 / is_target.sum(), -1 / (~is_target).sum())
     signs = np.vstack([signs, rng.permuted(np.tile(signs, (_PERMUTATION_COUNT, 1)), axis=1)])
     discrepancies = np.sum(signs @ kernel * signs, axis=1)
     return float(np.mean(discrepancies >= discrepancies[0] - 1e-12))
+
+
+def _compute_separability(rows: np.ndarray, is_target: np.ndarray) -> float:
+    """Return `2·AUC − 1` of a ridge probe's leave-one-out scores."""
+    centered = rows.astype("float64") - rows.mean(axis=0)
+    penalty = centered.var(axis=0).sum() + 1e-30
+    # With a `scoring`, the stored results are the predictions.
+    probe = RidgeCV([penalty], fit_intercept=False, scoring="r2", store_cv_results=True)
+    scores = probe.fit(centered, is_target - is_target.mean()).cv_results_.ravel()
+    return 2 * float(roc_auc_score(is_target, scores)) - 1

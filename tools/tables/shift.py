@@ -32,14 +32,16 @@ def generate_runs(config: RunConfig) -> Runs:
         return pools
 
     def count_alarms(*domains: str) -> Record:
-        is_target, p_values = np.arange(2 * _SAMPLE_SIZE) >= _SAMPLE_SIZE, []
+        p_values = []
         for _ in range(_DRAW_COUNT):
             halves = rng.permutation(_POOL_SIZE)[: 2 * _SAMPLE_SIZE].reshape(2, -1)
-            parts = (
-                [x[rows] for x in describe_domains()[name]]
-                for name, rows in zip(domains, halves, strict=True)
-            )
+            parts = []
+            for name, rows in zip(domains, halves, strict=True):
+                pool = describe_domains()[name]
+                distinct_rows = rows[shift.select_distinct_images(pool[0][rows], rng)]
+                parts.append([x[distinct_rows] for x in pool])
             images, features = map(np.concatenate, zip(*parts, strict=True))
+            is_target = np.arange(len(images)) >= len(parts[0][0])
             descriptors = features, shift.describe_pixels(images)
             p_values.append(shift.compare_samples(descriptors, is_target, rng).p_value)
         return {"draws": _DRAW_COUNT, "alarms": sum(p < shift.SIGNIFICANCE_LEVEL for p in p_values)}
