@@ -10,6 +10,7 @@ from keras.layers import InputLayer, Layer
 from keras_fact.models import features, inspection, rebuilding
 
 _PREPROCESSOR_FILE = "preprocessor_config.json"
+_HUB_SCHEME = "hf://"
 
 
 def get_image_converter(model: keras.Model) -> Layer | None:
@@ -21,6 +22,9 @@ def load_preset(preset: str, image_size: tuple[int, int], class_count: int) -> k
     """Return a classifier with a new head, for pixels of 0–255 at `image_size`."""
     import keras_hub
 
+    if preset.startswith(_HUB_SCHEME):
+        # KerasHub reports any failure of the hub as a missing file.
+        _download_file(preset, "config.json")
     try:
         model = keras_hub.models.ImageClassifier.from_preset(preset, num_classes=class_count)
     except ValueError as error:
@@ -87,6 +91,11 @@ def prepend_converter(
 def _load_dinov2(preset: str, image_size: tuple[int, int], class_count: int) -> keras.Model:
     import keras_hub
 
+    if image_size[0] != image_size[1]:
+        raise ValueError(
+            "DINOv2 needs a square `image_size`, such as 224. "
+            f"Received: {image_size[0]}x{image_size[1]}"
+        )
     backbone = keras_hub.models.Backbone.from_preset(preset, image_shape=(*image_size, 3))
     images = keras.Input((*image_size, 3))
     tokens = backbone({"images": keras.layers.Rescaling(*_read_rescaling(preset))(images)})
@@ -96,11 +105,33 @@ def _load_dinov2(preset: str, image_size: tuple[int, int], class_count: int) -> 
 
 def _read_rescaling(preset: str) -> tuple[list[float], list[float]]:
     """Return the scale and offset that a Transformers checkpoint applies to pixels of 0–255."""
-    from huggingface_hub import hf_hub_download
-
     path = Path(preset, _PREPROCESSOR_FILE)
-    if preset.startswith("hf://"):
-        path = Path(hf_hub_download(preset.removeprefix("hf://"), _PREPROCESSOR_FILE))
+    if preset.startswith(_HUB_SCHEME):
+        path = _download_file(preset, _PREPROCESSOR_FILE)
     config = json.loads(path.read_bytes())
     mean, std = np.array([config["image_mean"], config["image_std"]])
     return (config.get("rescale_factor", 1 / 255) / std).tolist(), (-mean / std).tolist()
+
+
+def _download_file(preset: str, filename: str) -> Path:
+    """Return a file of an `hf://` preset. The error for a failed download names its cause."""
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(preset.removeprefix(_HUB_SCHEME), filename))
+    except errors.LocalEntryNotFoundError as error:
+        raise ValueError(
+            f"{filename} is not cached, and the Hugging Face Hub is offline or unreachable. Check "
+            f"the connection, any proxy and HF_HUB_OFFLINE. Cause: {error.__cause__ or error}"
+        ) from error
+    except errors.GatedRepoError as error:
+        raise ValueError(
+            "The Hugging Face Hub restricts this model. Request access on its page, and set "
+            "HF_TOKEN."
+        ) from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise ValueError(
+            "The Hugging Face Hub has no such model. Check its name, as in hf://owner/model. For "
+            "a private model, set HF_TOKEN."
+        ) from error

@@ -1,5 +1,7 @@
 """These tests require the `vision` extra, and download two models from Hugging Face."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -95,3 +97,29 @@ def test_a_cropping_bicubic_preset_compiles_and_is_served_with_the_readers_resiz
         served = tf.saved_model.load(tmp_path / str(index))
         outputs = served.serve_encoded([(tmp_path / "a" / "1.png").read_bytes()])["probabilities"]
         assert_close(outputs[0], reference.compute_softmax(model.predict(x, verbose=0))[0], 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("error_name", "message"),
+    [
+        ("LocalEntryNotFoundError", "offline or unreachable"),
+        ("GatedRepoError", "Request access"),
+        ("RepositoryNotFoundError", "Check its name"),
+        ("HFValidationError", "Check its name"),
+    ],
+)
+def test_a_failed_download_names_its_cause(error_name, message):
+    from huggingface_hub import errors
+
+    error_class = getattr(errors, error_name)
+    download = mock.patch(
+        "huggingface_hub.hf_hub_download", side_effect=error_class.__new__(error_class)
+    )
+    with download, pytest.raises(ValueError, match=message):
+        backbones.load_preset("hf://owner/model", (28, 28), 2)
+
+
+def test_dinov2_refuses_a_size_that_is_not_square(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "dinov2"}')
+    with pytest.raises(ValueError, match=r"square `image_size`.*28x56"):
+        backbones.load_preset(str(tmp_path), (28, 56), 2)
