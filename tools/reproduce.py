@@ -4,7 +4,7 @@
 
 Each finished run is appended to `--results`, and is not repeated on the same backend and device,
 so the command can be interrupted. Target labels only score the last step. PACS and Office-Home need
-the `vision` extra, `phase-edges` SciPy, and `demo` the `demo` extra.
+the `vision` extra, and `demo` the `demo` extra.
 """
 
 import json
@@ -20,7 +20,7 @@ from tools.tables import TABLES
 
 SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "The seeds to run.")
 STEPS = flags.DEFINE_integer("steps", None, "Training steps, in place of the table's default.")
-SIZE = flags.DEFINE_integer("size", None, "The image size in `left-out-*` and `fact-paper`.")
+SIZE = flags.DEFINE_integer("size", None, "The image size in `left-out-*` and `fact-*`.")
 POLICY = flags.DEFINE_string("policy", "float32", "The dtype policy, such as mixed_bfloat16.")
 
 

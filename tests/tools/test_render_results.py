@@ -1,5 +1,7 @@
+import pytest
+
 from tools import records
-from tools.render_results import PAGE_PATH, render_page
+from tools.render_results import PAGE_PATHS, render_page
 
 ENVIRONMENT = {"backend": "JAX 1", "device": "a GPU"}
 
@@ -13,8 +15,9 @@ def render_lines(name, results):
     return render_page(f"<!--{name}-->\nstale\n<!--end-->", results).splitlines()
 
 
-def test_page_matches_the_results_file():
-    page = PAGE_PATH.read_text("utf-8")
+@pytest.mark.parametrize("path", PAGE_PATHS, ids=lambda path: path.stem)
+def test_page_matches_the_results_file(path):
+    page = path.read_text("utf-8")
     expected = render_page(page, records.read_records(records.RESULTS_PATH))
     assert page == expected, "Run `python -m tools.render_results`."
 
@@ -41,6 +44,54 @@ def test_method_that_lacks_a_domain_has_no_mean():
     assert "|mean|**80.0**|–|" in render_lines("left-out-pacs", results)
 
 
+@pytest.mark.parametrize(("field", "values"), [("image_size", (112, 224)), ("version", "12")])
+def test_runs_under_other_conditions_are_neither_replaced_nor_averaged(field, values):
+    results = [
+        create_record("FACT", seed, accuracy, 1, "fact-pacs", "sketch") | {field: value}
+        for value, accuracies in zip(values, [(60, 62), (80,)], strict=True)
+        for seed, accuracy in enumerate(accuracies)
+    ]
+    means = [line for line in render_lines("fact-pacs", results) if line.startswith("|mean")]
+    assert means == ["|mean|**61.0**|", "|mean|**80.0**|"]
+
+
+def test_fact_is_compared_with_source_only_of_the_same_version_domain_and_seed():
+    runs = [
+        ("1", "source only", "photo", 0, 10),
+        ("1", "FACT", "photo", 0, 20),
+        ("2", "source only", "photo", 0, 90),
+        ("2", "FACT", "photo", 0, 88),
+        ("2", "FACT", "photo", 1, 30),
+        ("2", "source only", "sketch", 0, 50),
+        ("2", "FACT", "sketch", 0, 56),
+        ("3", "FACT", "sketch", 0, 99),
+    ]
+    results = [
+        create_record(method, seed, x, 1, "left-out-pacs", task)
+        | {"version": version, "steps": 120}
+        for version, method, task, seed, x in runs
+    ]
+    expected = "from 70.0 to 72.0 (2 runs, from -2.0 to +6.0 points, version 2)"
+    assert expected in " ".join(render_lines("fact-gain", results))
+
+
+def test_claim_weights_its_domains_equally_and_needs_all_of_them():
+    runs = [
+        ("paper's FACT", "art_painting", 0, 70),
+        ("paper's FACT", "art_painting", 1, 74),
+        ("paper's FACT", "sketch", 0, 60),
+        ("FACT()", "sketch", 0, 65),
+    ]
+    settings = {"version": "1", "steps": 2000, "image_size": 112}
+    results = [create_record(m, seed, x, 1, "fact-pacs", t) | settings for m, t, seed, x in runs]
+    rows = {
+        line.split("|")[1]: line.split("|")[2:6] for line in render_lines("claims", results)[2:-2]
+    }
+    budget = "2000 steps, 112 px, seed 0/1"
+    assert rows["PACS, art and sketch: paper's FACT"] == ["–", "66.00", "not run", budget]
+    assert rows["PACS: paper's FACT"][:2] == ["84.51", "not run"]
+
+
 def test_block_without_records_has_no_table():
     assert render_lines("baseline", [])[1:-1] == ["", "*No recorded figures.*", ""]
 
@@ -48,9 +99,9 @@ def test_block_without_records_has_no_table():
 def test_speed_tables_derive_their_ratios():
     baseline = {"table": "baseline", "case": "mix", "ms": 2.0, "baseline_ms": 20.0}
     baseline |= {"mib": 1200.0, "baseline_mib": 300.0, "lower_bound_ms": None}
-    overhead = {"table": "overheads", "case": "Trainer", "unit": "ms", "plain": 4.0, "ours": 5.0}
+    overhead = {"table": "steps", "case": "Trainer", "unit": "ms", "plain": 4.0, "ours": 5.0}
     assert "|mix|2|20|10|–|1,200/300|" in render_lines("baseline", [baseline, overhead])
-    assert "|Trainer, ms|4|5|1.25|" in render_lines("overheads", [baseline, overhead])
+    assert "|Trainer, ms|4|5|1.25|" in render_lines("steps", [baseline, overhead])
 
 
 def test_label_shift_summary_counts_losses_and_the_kept_fraction_of_the_best_gain():

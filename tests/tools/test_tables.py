@@ -1,3 +1,4 @@
+import itertools
 import pkgutil
 
 import numpy as np
@@ -5,10 +6,19 @@ import pytest
 from keras import ops
 from PIL import Image
 
+from keras_fact.objectives import FACT
+from tests.helpers import (
+    Mirror,
+    assert_close,
+    create_classifier,
+    create_labeled_batch,
+    create_trainer,
+    fit_model,
+)
 from tools import datasets
 from tools.tables import TABLES, fact_paper, left_out
 from tools.tables.crop_flip_jitter import RandomCropFlipJitter
-from tools.tables.runs import RunConfig
+from tools.tables.runs import RunConfig, add_weight_decay
 
 
 def write_class_directories(directory, class_names):
@@ -30,8 +40,6 @@ def pacs_dir(tmp_path):
 
 @pytest.mark.parametrize("table", TABLES)
 def test_each_run_of_a_table_has_its_own_settings(table, tmp_path):
-    if table == "phase-edges":
-        pytest.importorskip("scipy")
     generate_runs = pkgutil.resolve_name(f"tools.tables.{TABLES[table]}")
     settings = [x for x, _ in generate_runs(RunConfig(tmp_path, seed=0, steps=1))]
     assert len({tuple(x.items()) for x in settings}) == len(settings) > 1
@@ -51,11 +59,30 @@ def test_pacs_labels_start_at_zero_even_if_classes_are_missing(pacs_dir):
     assert [(x.shape, y.tolist()) for x, y in sources] == [((2, 4, 4, 3), [0, 6])] * 3
 
 
-def test_fact_paper_gives_all_methods_50_epochs(pacs_dir):
-    runs = fact_paper.generate_runs(RunConfig(pacs_dir, seed=0))
-    assert {(x["method"], x["steps"]) for x, _ in runs} == {
-        (x, 50) for x in ("plain", "paper's FACT", "FACT()")
-    }
+def test_fact_batches_have_each_image_once_per_epoch_and_partners_from_uniform_domains():
+    # Each image is its own label, and its hundreds digit is its domain.
+    sources = [(rows, rows) for rows in (np.arange(4), np.arange(100, 112), np.arange(200, 280))]
+    batches = fact_paper.iterate_batches(sources, image_count=16, seed=0)
+    images, labels = np.array(list(itertools.islice(batches, 6 * 50))).transpose(1, 0, 2)
+    np.testing.assert_array_equal(images, labels)
+    epochs, partners = images[:, :16].reshape(50, 96), images[:, 16:].ravel()
+    expected = np.concatenate([rows for rows, _ in sources]).tolist()
+    assert all(sorted(epoch) == expected for epoch in epochs)
+    assert not np.array_equal(epochs[0], epochs[1])
+    assert np.unique(partners).tolist() == expected
+    assert np.bincount(partners // 100) / (300 * 16) == pytest.approx([1 / 3] * 3, abs=0.03)
+
+
+def test_weight_decay_is_added_to_the_gradient_once_for_all_views():
+    updated = []
+    for rate in 0, 0.1:
+        model = create_classifier()
+        kernel = model.get_weights()[0]
+        add_weight_decay(model, rate)
+        trainer = create_trainer(model, [FACT.from_paper(augmenter=Mirror())])
+        fit_model(trainer, *create_labeled_batch())
+        updated.append(model.get_weights()[0])
+    assert_close(updated[0] - updated[1], 0.05 * 0.1 * kernel, 1e-6)
 
 
 def test_crops_keep_80_to_100_percent_of_the_area_and_half_are_mirrored():

@@ -1,18 +1,14 @@
 """The library against research code: both papers' formulas in PyTorch and NumPy."""
 
 import json
-import os
-import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
-
-import keras
 
 import keras_fact as kf
 from keras_fact.experiments.networks import digits_network
 from tools.benchmarks.fixtures import compile_model, create_labeled_noise, create_resnet18
-from tools.benchmarks.layer_shapes import time_mix, time_whitening
-from tools.benchmarks.timing import run_in_subprocess, time_steps
+from tools.benchmarks.layer_timing import time_mix, time_whitening
+from tools.benchmarks.timing import run_command, run_in_subprocess, time_steps
 from tools.records import Record
 
 # Returns our seconds, and then those of the case's lower bound, if it has one.
@@ -25,8 +21,7 @@ def time_dwt_step() -> tuple[float]:
     return (min(time_steps(trainer, kf.data.pair(source, source[0], 32), 100)),)
 
 
-def time_fact_step(policy: str) -> tuple[float]:
-    keras.config.set_dtype_policy(policy)
+def time_fact_step() -> tuple[float]:
     trainer = compile_model(kf.Trainer(create_resnet18(), [kf.objectives.FACT()]))
     return (min(time_steps(trainer, kf.data.pool(create_labeled_noise(64, 224), 16), 4)),)
 
@@ -39,35 +34,20 @@ CASES: dict[str, Case] = {
     "whitening-36x56x64": partial(time_whitening, 36, 56, 64),
     "whitening-36x56x256": partial(time_whitening, 36, 56, 256),
     "dwt-step": time_dwt_step,
-    "fact-step-16x224": partial(time_fact_step, "float32"),
+    "fact-step-16x224": time_fact_step,
 }
 
 
-def measure_float32(command: list[str]) -> Iterator[Record]:
-    """Run each case here and with the baseline's `command`, each in a process of its own."""
+def measure_baseline(python: str, script: str) -> Iterator[Record]:
+    """Run each case here and with the baseline's `script`, each in a process of its own."""
     for name, case in CASES.items():
-        yield _measure_case(case, command, [name])
-
-
-def measure_bfloat16(command: list[str]) -> Iterator[Record]:
-    """Run the FACT step under `mixed_bfloat16`. It needs a processor with that type."""
-    case = partial(time_fact_step, "mixed_bfloat16")
-    for options in [], ["--tuned"]:
-        yield _measure_case(case, command, ["fact-step-16x224", *options])
-
-
-def _measure_case(case: Case, command: list[str], arguments: list[str]) -> Record:
-    (seconds, *lower_bounds), mebibytes = run_in_subprocess(case)
-    with subprocess.Popen([*command, *arguments], stdout=subprocess.PIPE) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), process.args)
-        (baseline_milliseconds,) = json.loads(process.communicate()[0]).values()
-    return {
-        "case": " ".join(arguments),
-        "ms": 1e3 * seconds,
-        "mib": mebibytes,
-        "baseline_ms": float(baseline_milliseconds),
-        "baseline_mib": usage.ru_maxrss / 1024,
-        "lower_bound_ms": 1e3 * lower_bounds[0] if lower_bounds else None,
-    }
+        (seconds, *lower_bounds), mebibytes = run_in_subprocess(case)
+        output, baseline_mebibytes = run_command([python, script, name])
+        yield {
+            "case": name,
+            "ms": 1e3 * seconds,
+            "mib": mebibytes,
+            "baseline_ms": float(*json.loads(output).values()),
+            "baseline_mib": baseline_mebibytes,
+            "lower_bound_ms": 1e3 * lower_bounds[0] if lower_bounds else None,
+        }

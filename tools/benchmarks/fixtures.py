@@ -9,7 +9,6 @@ from keras import layers, ops
 from PIL import Image
 
 from keras_fact.backend import Tensor, to_numpy
-from keras_fact.models import graph
 
 IMAGE_SIZE = 224
 CLASS_COUNT = 7
@@ -39,7 +38,7 @@ def write_jpegs(directory: Path, count: int, image_size: int) -> None:
         Image.fromarray(image.astype("uint8")).save(buffer, "JPEG", quality=90)
     for index in range(count):
         label = index % CLASS_COUNT
-        (directory / str(label)).mkdir(exist_ok=True)
+        (directory / str(label)).mkdir(parents=True, exist_ok=True)
         (directory / str(label) / f"{index}.jpg").write_bytes(encoded[label].getvalue())
 
 
@@ -69,17 +68,6 @@ def create_resnet18(image_size: int = IMAGE_SIZE) -> keras.Model:
             residual + (apply_convolution(x, filters, 1, stride) if stride > 1 else x)
         )
     return keras.Model(inputs, layers.Dense(CLASS_COUNT)(layers.GlobalAveragePooling2D()(x)))
-
-
-def create_application(name: str) -> keras.Model:
-    """Return a Keras application with random weights, whose logits depend on its input."""
-    model = getattr(keras.applications, name)(weights=None, classifier_activation=None)
-    # With their initial statistics, random networks return nearly the same logits for any image.
-    for layer in graph.flatten_layers(model):
-        if isinstance(layer, layers.BatchNormalization):
-            layer.momentum = 0.0
-    model(create_smooth_images(8, seed=1), training=True)
-    return model
 
 
 def compile_model(model: keras.Model, use_adam: bool = False) -> keras.Model:

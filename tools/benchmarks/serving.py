@@ -3,43 +3,38 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from keras.applications import MobileNetV2
 
 import keras_fact as kf
 from keras_fact.experiments.networks import unet
-from tools.benchmarks.fixtures import create_application, create_resnet18, create_smooth_images
+from tools.benchmarks.fixtures import create_resnet18, create_smooth_images
 from tools.benchmarks.timing import time_calls
 from tools.records import Record
 
+# With oneDNN, Keras's export runs a single image on a reference kernel, which is no fair baseline.
+BATCH_SIZE = 8
+
 
 def measure_serving() -> Iterator[Record]:
+    images = tf.constant(create_smooth_images(BATCH_SIZE))
     for name, create_model in (
         ("ResNet-18", create_resnet18),
-        ("MobileNetV2", partial(create_application, "MobileNetV2")),
+        ("MobileNetV2", partial(MobileNetV2, weights=None, classifier_activation=None)),
         ("U-Net", unet),
     ):
         original = create_model()
         folded = kf.fold(kf.convert(original, create_smooth_images(16)))
-        plain, plain_megabytes = _export_and_load(partial(original.export, verbose=False))
-        ours, megabytes = _export_and_load(partial(kf.export_for_serving, folded, from_logits=True))
-        for batch_size in 1, 8:
-            images = tf.constant(create_smooth_images(batch_size))
-            plain_seconds, seconds = time_calls([partial(x.serve, images) for x in (plain, ours)])
-            yield {
-                "case": f"{name}, batches of {batch_size}",
-                "ms": 1e3 * seconds,
-                "megabytes": megabytes,
-                "baseline_ms": 1e3 * plain_seconds,
-                "baseline_megabytes": plain_megabytes,
-            }
+        plain = _export_and_load(partial(original.export, verbose=False))
+        ours = _export_and_load(partial(kf.export_for_serving, folded, from_logits=True))
+        plain_seconds, seconds = time_calls([partial(x.serve, images) for x in (plain, ours)])
+        case = f"{name}, batches of {BATCH_SIZE}"
+        yield {"case": case, "ms": 1e3 * seconds, "baseline_ms": 1e3 * plain_seconds}
 
 
-def _export_and_load(export: Callable[[str], object]) -> tuple[Any, float]:
-    """Return the SavedModel that `export` writes, and its size in megabytes."""
+def _export_and_load(export: Callable[[str], object]) -> Any:
     with tempfile.TemporaryDirectory() as directory:
         export(directory)
-        byte_count = sum(file.stat().st_size for file in Path(directory).rglob("*"))
-        return tf.saved_model.load(directory), byte_count / 1e6
+        return tf.saved_model.load(directory)

@@ -2,7 +2,9 @@
 
 import itertools
 import multiprocessing
+import os
 import resource
+import subprocess
 import time
 import timeit
 from collections.abc import Callable, Sequence
@@ -56,3 +58,13 @@ def run_in_subprocess[T](function: Callable[[], T]) -> tuple[T, float]:
     """Run `function` in a new process. Return its result, and the process's peak memory in MiB."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as executor:
         return executor.submit(function).result(), executor.submit(get_peak_mebibytes).result()
+
+
+def run_command(command: list[str], directory: str | None = None) -> tuple[bytes, float]:
+    """Run `command` in `directory`. Return its standard output, and its peak memory in MiB."""
+    with subprocess.Popen(command, cwd=directory, stdout=subprocess.PIPE) as process:
+        output = process.stdout.read()  # type: ignore[union-attr]
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    return output, usage.ru_maxrss / 1024

@@ -53,17 +53,6 @@ def mix_amplitudes(images: Tensor) -> Tensor:
     return torch.fft.irfft2(torch.polar(mixed, spectrum.angle()), images.shape[2:])
 
 
-def create_digits_network() -> nn.Module:
-    layers: list[nn.Module] = []
-    for inputs, outputs in (1, 32), (32, 48):
-        convolution = nn.Conv2d(inputs, outputs, 5, padding=2, bias=False)
-        layers += [convolution, Whitening(outputs, GROUP_SIZE), nn.MaxPool2d(2), nn.ReLU()]
-    layers.append(nn.Flatten())
-    for inputs, outputs in (48 * 7 * 7, 100), (100, 100), (100, CLASS_COUNT):
-        layers += [nn.Linear(inputs, outputs, bias=False), Whitening(outputs, 1), nn.ReLU()]
-    return nn.Sequential(*layers[:-1])
-
-
 def create_resnet(is_whitened: bool) -> nn.Module:
     import torchvision
 
@@ -77,11 +66,10 @@ def create_resnet(is_whitened: bool) -> nn.Module:
 
 def create_training_step(case: str, is_compiled: bool, image_size: int) -> Step:
     """Return a step of the paper's MEC or FACT, on images that are already on the device."""
-    is_digits, is_fact = case == "digits-mec", case == "resnet-fact"
-    student = create_digits_network() if is_digits else create_resnet(not is_fact)
+    is_fact = case == "resnet-fact"
+    student = create_resnet(is_whitened=not is_fact)
     teacher = copy.deepcopy(student).requires_grad_(False)
-    shape = (1, 28, 28) if is_digits else (3, image_size, image_size)
-    source, target = torch.rand(2, BATCH_SIZE, *shape)
+    source, target = torch.rand(2, BATCH_SIZE, 3, image_size, image_size)
     labels, parameters = torch.randint(CLASS_COUNT, (BATCH_SIZE,)), list(student.parameters())
     optimizer = torch.optim.Adam(parameters, fused=True)
 
@@ -134,7 +122,7 @@ def time_step(step: Step, min_seconds: float = 4) -> float:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=["digits-mec", "resnet-mec", "resnet-fact", "dinov2"])
+    parser.add_argument("case", choices=["resnet-mec", "resnet-fact", "dinov2"])
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--image_size", type=int, default=224)
     arguments = parser.parse_args()

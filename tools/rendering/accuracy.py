@@ -57,11 +57,12 @@ def render_task_scores(records: Sequence[Record], metric: str) -> str:
     return format_table(*_create_grid(records, "Task", "task", "method", format_cell))
 
 
-def render_ablations(records: Sequence[Record], uses_target: bool) -> str:
-    methods = group_records((x for x in records if x["uses_target"] == uses_target), "method")
-    rows = [[method, format_scores(runs)] for method, runs in methods.items()]
-    title = "With the target" if uses_target else "Without the target"
-    return format_table([title, "Accuracy"], rows) if rows else ""
+def render_ablations(records: Sequence[Record]) -> str:
+    rows = [
+        [method, "yes" if runs[0]["uses_target"] else "no", format_scores(runs)]
+        for method, runs in group_records(records, "method").items()
+    ]
+    return format_table(["Method", "Sees the target", "Accuracy"], rows)
 
 
 def render_phase_edges(records: Sequence[Record]) -> str:

@@ -47,7 +47,7 @@ def render_summary(records: Sequence[Record], is_held_out: bool) -> str:
                     f"{min(gains):.1f}",
                 ]
             )
-    return format_table(["Held out" if is_held_out else "Tuning", *_HEADER], rows) if rows else ""
+    return format_table(["Held out" if is_held_out else "Tuning", *_HEADER], rows)
 
 
 def render_whole_targets(records: Sequence[Record]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tools.records import Record
-from tools.rendering.markdown import MISSING, format_table, format_task
+from tools.rendering.markdown import MISSING, format_table
 
 
 def render_baseline(records: Sequence[Record]) -> str:
@@ -29,7 +29,7 @@ def render_baseline(records: Sequence[Record]) -> str:
     return format_table(header, rows)
 
 
-def render_overheads(records: Sequence[Record]) -> str:
+def render_step_ratios(records: Sequence[Record]) -> str:
     rows = [
         [
             f"{x['case']}, {x['unit']}",
@@ -39,24 +39,6 @@ def render_overheads(records: Sequence[Record]) -> str:
         for x in records
     ]
     return format_table(["Case", "Plain", "Ours", "Ratio"], rows)
-
-
-def render_time_to_accuracy(records: Sequence[Record]) -> str:
-    def format_row(x: Record) -> list[str]:
-        # A recipe that stopped below the goal would have needed longer.
-        bound = "over " * (x["baseline_accuracy"] < x["goal"])
-        baseline_seconds = x["baseline_steps"] * x["baseline_ms"] / 1e3
-        is_reached = max(x["attempts"].values()) >= x["goal"]
-        return [
-            f"{format_task(x['case'])}, {x['goal']:g}%",
-            ", ".join(f"{steps}: {accuracy:.1f}" for steps, accuracy in x["attempts"].items()),
-            _format_number(x["seconds"]),
-            f"{bound}{x['baseline_steps']} × {_format_number(x['baseline_ms'])} ms",
-            bound + _format_number(baseline_seconds / x["seconds"]) if is_reached else MISSING,
-        ]
-
-    header = ["Goal", "Our steps: accuracy", "Our last run, s", "Paper's recipe", "Speedup"]
-    return format_table(header, map(format_row, records))
 
 
 def render_speedups(records: Sequence[Record]) -> str:

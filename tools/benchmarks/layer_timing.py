@@ -1,7 +1,7 @@
 """The layers alone, each against a lower bound: a bare FFT, or `BatchNormalization`."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -12,14 +12,13 @@ import keras_fact as kf
 from keras_fact.layers import domains
 from tools.benchmarks.fixtures import create_labeled_noise
 from tools.benchmarks.timing import time_calls
-from tools.records import Record
 
 
-def time_compiled(function: Callable[..., object], *inputs: Any, min_seconds: float = 1) -> float:
+def time_compiled(function: Callable[..., object], *inputs: Any) -> float:
     """Return the best seconds of `function(*inputs)`, in graph mode or under XLA."""
     modes = [tf.function(function, jit_compile=xla, autograph=False) for xla in (False, True)]
     tensors = [tf.constant(x) for x in inputs]
-    return min(time_calls([functools.partial(mode, *tensors) for mode in modes], min_seconds))
+    return min(time_calls([functools.partial(mode, *tensors) for mode in modes], min_seconds=1))
 
 
 def time_mix(count: int, size: int) -> tuple[float, float]:
@@ -32,9 +31,7 @@ def time_mix(count: int, size: int) -> tuple[float, float]:
     )
 
 
-def time_whitening(
-    count: int, size: int, channels: int, group_size: int = 4
-) -> tuple[float, float]:
+def time_whitening(count: int, size: int, channels: int) -> tuple[float, float]:
     """Return the seconds forward and backward on two domains, and those of batch normalization."""
     x, upstream = np.random.default_rng(0).random((2, count, size, size, channels), "float32")
     slices = [domains.Slice(domain, count // 2) for domain in domains.DOMAINS]
@@ -50,27 +47,6 @@ def time_whitening(
         return run_step
 
     return (
-        time_compiled(create_step(kf.layers.DomainWhitening(group_size)), x, upstream),
+        time_compiled(create_step(kf.layers.DomainWhitening(group_size=4)), x, upstream),
         time_compiled(create_step(keras.layers.BatchNormalization()), x, upstream),
     )
-
-
-def measure_shapes() -> Iterator[Record]:
-    """Time the layers on shapes that they were not tuned for."""
-    for count, size in (2, 32), (512, 32), (32, 113), (8, 512):
-        yield _create_row(f"mix-{count}x{size}", 3 * count * size**2, *time_mix(count, size))
-    shapes = [(32, 29, 128, group_size) for group_size in (1, 2, 4, 8, 16, 64)]
-    shapes += [(2, 29, 128, 4), (512, 29, 128, 4), (32, 7, 2048, 4), (2, 512, 16, 4)]
-    for count, size, channels, group_size in shapes:
-        case = f"whitening-{count}x{size}x{channels}, groups of {group_size}"
-        seconds = time_whitening(count, size, channels, group_size)
-        yield _create_row(case, count * size**2 * channels, *seconds)
-
-
-def _create_row(case: str, element_count: int, seconds: float, lower_bound: float) -> Record:
-    return {
-        "case": case,
-        "ms": 1e3 * seconds,
-        "ns_per_element": 1e9 * seconds / element_count,
-        "lower_bound_ms": 1e3 * lower_bound,
-    }
