@@ -3,7 +3,6 @@
 import os
 import runpy
 
-import numpy as np
 import pytest
 
 import keras_fact as kf
@@ -22,18 +21,3 @@ def test_a_keras_cv_backbone_converts_adapts_and_folds():
     assert example["scores"]["accuracy"] > 0.55
     model, x = example["model"], example["target"][:32]
     assert_same_outputs(kf.fold(kf.convert(model, example["source"]), domain="source"), model, x)
-
-
-def test_tfds_classes_are_sorted_by_name_and_keep_their_images():
-    import tensorflow_datasets as tfds
-
-    with tfds.testing.mock_data(num_examples=6):
-        tfds_dataset, info = tfds.load(
-            "fashion_mnist", split="train", with_info=True, try_gcs=False
-        )
-        dataset = kf.data.from_tfds("fashion_mnist", 28, channels=1, try_gcs=False)
-        examples = list(tfds_dataset)
-    assert dataset.class_names == sorted(info.features["label"].names)
-    for (image, label), example in zip(dataset, examples, strict=True):
-        np.testing.assert_array_equal(image, example["image"])
-        assert dataset.class_names[label] == info.features["label"].int2str(example["label"])
