@@ -1,4 +1,4 @@
-"""DWT-MEC: adapt from MNIST to the UCI digits, without their labels."""
+"""Whitening layers and `MEC()`: adapt from MNIST to the UCI digits, without their labels."""
 
 import keras
 from keras import layers
