@@ -1,5 +1,6 @@
 """Inspection, copying and inference for the classifiers that users pass in."""
 
+from keras_fact.models.heads import find_linear_head, is_trained
 from keras_fact.models.inference import (
     call_classifier,
     map_batches,
@@ -48,12 +49,14 @@ __all__ = [
     "check_same_range",
     "check_single_input_output",
     "create_probe_images",
+    "find_linear_head",
     "get_classifier",
     "get_input_shape",
     "get_metadata",
     "get_whitening_layers",
     "infer_rescaling",
     "inspect_outputs",
+    "is_trained",
     "is_untrained",
     "map_batches",
     "predict_outputs",

@@ -83,19 +83,13 @@ def select_early_layers(layers: Sequence[DomainWhitening]) -> list[DomainWhiteni
 
 def has_statistics(model: keras.Model) -> bool:
     """Return whether any layer normalizes with moving statistics."""
-    classes = keras.layers.BatchNormalization, DomainWhitening
-    return any(isinstance(x, classes) for x in keras_internals.flatten_layers(model))
+    return bool(_get_normalization_layers(model))
 
 
 def is_untrained(model: keras.Model) -> bool:
     """Return whether `model` has normalization layers, and none has updated its statistics."""
-    classes = BatchNormalization, DomainWhitening
-    means = [
-        x.moving_mean.numpy()
-        for x in keras_internals.flatten_layers(model)
-        if isinstance(x, classes)
-    ]
-    return bool(means) and not any(mean.any() for mean in means)
+    layers = _get_normalization_layers(model)
+    return bool(layers) and not any(x.moving_mean.numpy().any() for x in layers)
 
 
 def infer_data_format(model: keras.Model, image_shape: Shape) -> str | None:
@@ -116,3 +110,8 @@ def get_uncompilable_resizings(model: keras.Model) -> list[keras.layers.Resizing
         if isinstance(layer, keras.layers.Resizing)
         and (layer.antialias or layer.interpolation not in ("bilinear", "nearest"))
     ]
+
+
+def _get_normalization_layers(model: keras.Model) -> list[keras.layers.Layer]:
+    layers = keras_internals.flatten_layers(model)
+    return [x for x in layers if isinstance(x, BatchNormalization | DomainWhitening)]

@@ -15,8 +15,8 @@ from keras_fact.models import (
     OutputSpec,
     create_probe_images,
     features,
+    find_linear_head,
     get_metadata,
-    graph,
     inference,
     inspection,
     rebuilding,
@@ -24,33 +24,8 @@ from keras_fact.models import (
 )
 from keras_fact.models.fingerprint import hash_architecture
 
-# The covariance of wider features would take too much memory.
-MAX_FEATURE_WIDTH = 4096
 _CHUNK_SIZE, _MAX_SILENT_CHUNK_COUNT = 128, 8
 _MIN_COMPILED_SIZE, _COMPILED_BATCH_SIZE = 2**22, 8
-
-
-def find_linear_head(classifier: keras.Model) -> keras.layers.Dense | None:
-    """Return the last layer, if it is a `Dense` with a bias and nothing else is trainable."""
-    if not graph.is_built_graph(classifier) or len(classifier.outputs) != 1:
-        return None
-    operations = graph.iterate_output_operations(classifier)
-    head: Any = next((x for x in operations if not _is_softmax_or_identity(x)), None)
-    if type(head) is not keras.layers.Dense or not head.use_bias:
-        return None
-    is_head = (
-        tuple(classifier.outputs[0].shape[1:]) == (head.units,)
-        and head.units > 1
-        and head.kernel.shape[0] <= MAX_FEATURE_WIDTH
-        and head.activation in (keras.activations.linear, keras.activations.softmax)
-    )
-    # After loading, the sublayers of a frozen custom layer report that they are trainable.
-    frozen_layers = (x for x in keras_internals.flatten_layers(classifier) if not x.trainable)
-    frozen_ids = {id(weight) for layer in frozen_layers for weight in layer.weights}
-    trainable_ids = {id(x) for x in classifier.trainable_weights} - frozen_ids
-    is_frozen = trainable_ids == {id(head.kernel), id(head.bias)}
-    # A head on the pixels themselves has no backbone.
-    return head if is_head and is_frozen and len(classifier.weights) > 2 else None
 
 
 class FrozenBackbone:
@@ -162,12 +137,6 @@ def _get_head_layer(model: keras.Model) -> keras.layers.Dense:
     head = find_linear_head(model)
     assert head is not None
     return head
-
-
-def _is_softmax_or_identity(operation: Any) -> bool:
-    if type(operation) is keras.layers.Activation:
-        return operation.activation in (keras.activations.linear, keras.activations.softmax)
-    return type(operation) in (keras.layers.Softmax, keras.layers.Identity)
 
 
 def _to_smallest_dtype(image: np.ndarray) -> np.ndarray:
