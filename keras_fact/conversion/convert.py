@@ -24,7 +24,8 @@ LayerSelector = str | Collection[str] | Callable[[Layer], bool]
 
 _MAX_INSERTED_COUNT = 4
 # Small images are cheap, and give a layer few rows each, so more of them are measured.
-_MIN_IMAGE_COUNT, _MAX_IMAGE_COUNT, _SAMPLED_ELEMENT_COUNT = 64, 1024, 2**22
+_SAMPLED_ELEMENT_COUNT = 2**22
+_IMAGE_COUNT_RANGE = 64, 1024
 
 
 def convert(
@@ -107,8 +108,7 @@ def convert(
 
 
 def _get_sample_size(image_shape: tuple[int, ...]) -> int:
-    count = _SAMPLED_ELEMENT_COUNT // math.prod(image_shape)
-    return min(max(count, _MIN_IMAGE_COUNT), _MAX_IMAGE_COUNT)
+    return int(np.clip(_SAMPLED_ELEMENT_COUNT // math.prod(image_shape), *_IMAGE_COUNT_RANGE))
 
 
 def _create_replacement(call: LayerCall, group_size: int) -> tuple[DomainWhitening, AffineMap]:

@@ -10,8 +10,10 @@ from keras_fact.layers import domains
 from keras_fact.models import backbones, call_classifier, metadata, output_spec, unwrap_trainer
 from keras_fact.models.rebuilding import Replace, rebuild_model
 
-# Relative to the largest output. These allow for TF32 and for 16-bit floats.
-_FULL_PRECISION_TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.02, 0.25
+# Relative to the largest output. It allows for TF32.
+_FULL_PRECISION_TOLERANCE = 0.02
+# Likewise, for 16-bit floats.
+_HALF_PRECISION_TOLERANCE = 0.25
 
 
 def rebuild_classifier(

@@ -31,8 +31,10 @@ _PASS_THROUGH = re.compile(
     "Cast|Cropping2D|Dropout|Flatten|GlobalAveragePooling.D|Identity|Reshape|Resizing|Squeeze|"
     "UpSampling2D"
 )
-# Most networks accept 224, which has the divisors 7 and 32. Volumes of that size are too large.
-_PROBE_IMAGE_SIZE, _PROBE_VOLUME_SIZE = 224, 32
+# Most networks accept 224, which has the divisors 7 and 32.
+_PROBE_IMAGE_SIZE = 224
+# A volume of the size above would be too large.
+_PROBE_VOLUME_SIZE = 32
 
 
 class LossSpec(NamedTuple):

@@ -13,7 +13,8 @@ from keras import ops
 from keras_fact.backend import Tensor, call_without_tf32
 
 # Outside XLA each matrix product has an overhead, which wider tiles amortize.
-_TILE_CHANNELS, _FUSED_TILE_CHANNELS = 64, 16
+_TILE_CHANNELS = 64
+_FUSED_TILE_CHANNELS = 16
 _FUSED_GROUP_SIZES = (2, 4)
 _PARTITION_COUNT = 16
 

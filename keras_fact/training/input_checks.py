@@ -24,7 +24,9 @@ from keras_fact.training.batches import create_empty_data_error
 
 # The labels of a larger dataset are checked as each batch arrives.
 _MAX_PRECHECKED_BYTES = 512 * 2**20
-_ASSUMED_BATCH_SIZE, _ASSUMED_DIMENSION = 32, 256
+# These stand in for unknown dimensions, in the estimate of a dataset's size.
+_ASSUMED_BATCH_SIZE = 32
+_ASSUMED_DIMENSION = 256
 
 
 @dataclasses.dataclass(frozen=True)
