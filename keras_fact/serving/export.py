@@ -31,7 +31,8 @@ from keras_fact.models import (
 # A graph holds at most 2 GB.
 _MAX_CONSTANT_COUNT = 2**27
 # Export copies each constant many times, and a matrix product gains little from one.
-_MAX_CONSTANT_MATRIX_SIZE, _MIN_CONVOLUTION_RANK = 2**16, 4
+_MAX_CONSTANT_MATRIX_SIZE = 2**16
+_MIN_CONVOLUTION_RANK = 4
 _SCALE_ADVICE = (
     "Pass `scale` and `offset`, which map pixels of 0–255 to the model's inputs: `scale=1 / 255` "
     "for 0 to 1, or `scale=1 / 127.5, offset=-1` for −1 to 1."
@@ -55,7 +56,7 @@ def export_for_serving(
     `serving_default`, also named `serve`, maps float `images` to the model's outputs.
     `serve_encoded` maps `files`, a batch of JPEG, PNG or WebP bytes, to `probabilities` and
     `class_names`, both of shape `(batch, classes)`, or for a regression to `values`. It decodes and
-    resizes them as the model's training images were. A calibrated model adds `is_unknown`.
+    resizes them as the model's training images were.
     One bad file fails its whole request. `serve_encoded_with_errors` serves the other files, and
     adds `errors`: a message for each bad one, whose probabilities are 0.
 
@@ -139,11 +140,10 @@ def export_for_serving(
             images = tf.gather(images, tf.minimum(indices, 2 * length - 1 - indices), axis=axis)
         return serve(images)[:, : size[0], : size[1]]
 
-    file_spec, threshold = tf.TensorSpec((), tf.string), get_metadata(model).unknown_threshold
     # Images of different sizes cannot share a batch, so each is then classified as it is decoded.
     row_spec = tf.TensorSpec((*spec.image_size, shape[2]) if spec.image_size else output_spec.shape)
 
-    @tf.function(input_signature=[file_spec], autograph=False)
+    @tf.function(input_signature=[tf.TensorSpec((), tf.string)], autograph=False)
     def decode(file: Tensor) -> Tensor:
         image = decode_image(file, spec, shape[2] or 3) * scale + offset
         return image if spec.image_size else predict(image[None])[0]
@@ -158,8 +158,6 @@ def export_for_serving(
         }
         if output_spec.is_per_pixel and output_spec.task != "multi_label":
             result["masks"] = tf.argmax(result["probabilities"], -1, tf.int32)
-        if threshold is not None:
-            result["is_unknown"] = output_spec.compute_known_scores(outputs) < threshold
         return result
 
     def serve_encoded(files: Tensor) -> dict[str, Tensor]:

@@ -1,20 +1,21 @@
+import functools
+
 import keras
 import numpy as np
 import pytest
 from keras import layers
 
 import keras_fact as kf
-from keras_fact.models import get_metadata, set_metadata
 from keras_fact.objectives import FACT
 from tests import reference
 from tests.helpers import (
     assert_close,
     create_classifier,
     create_images,
-    create_trainer,
     fit_model,
     write_images,
 )
+from tests.training.trainers import create_eager_trainer
 
 tf = pytest.importorskip("tensorflow")
 from tests.serving.images import (  # noqa: E402
@@ -25,6 +26,7 @@ from tests.serving.images import (  # noqa: E402
 )
 
 SHAPE = (8, 12, 3)
+CLASS_NAMES = ["café", "=1+1", "<b>"]
 
 
 def create_model(shape=SHAPE, outputs=3, activation=None):
@@ -34,6 +36,19 @@ def create_model(shape=SHAPE, outputs=3, activation=None):
         layers.GlobalMaxPooling2D(),
     ]
     return keras.Sequential([keras.Input(shape), *stack, layers.Dense(outputs, activation)])
+
+
+@pytest.fixture(scope="module")
+def export_model(tmp_path_factory):
+    """Return a function that gives a model and its loaded export. Tests share each result."""
+
+    @functools.cache
+    def export(shape, outputs, activation):
+        model, path = create_model(shape, outputs, activation), tmp_path_factory.mktemp("export")
+        kf.export_for_serving(model, path, CLASS_NAMES[: max(outputs, 2)], scale=1 / 255)
+        return model, tf.saved_model.load(path)
+
+    return export
 
 
 @pytest.mark.slow
@@ -47,14 +62,10 @@ def create_model(shape=SHAPE, outputs=3, activation=None):
     ],
 )
 def test_files_of_any_size_give_probabilities_and_names(
-    outputs, activation, to_probabilities, tmp_path
+    outputs, activation, to_probabilities, export_model
 ):
-    model, names = (
-        create_model(SHAPE, outputs, activation),
-        ["café", "=1+1", "<b>"][: max(outputs, 2)],
-    )
-    kf.export_for_serving(model, tmp_path / "1", names, scale=1 / 255)
-    signatures = tf.saved_model.load(tmp_path / "1").signatures
+    model, served = export_model(SHAPE, outputs, activation)
+    signatures, names = served.signatures, CLASS_NAMES[: max(outputs, 2)]
 
     pil_images = [create_smooth_image(8, 12), create_smooth_image(50, 31)]
     x = np.stack(
@@ -70,28 +81,25 @@ def test_files_of_any_size_give_probabilities_and_names(
 
 
 @pytest.mark.parametrize("shape", [SHAPE, (None, None, 3)])
-def test_bad_files_get_an_error_and_the_others_are_served(shape, tmp_path):
-    model, file = create_model(shape), encode_image(create_smooth_image(20, 20), "PNG")
-    set_metadata(model, get_metadata(model), unknown_threshold=1e9)
-    kf.export_for_serving(model, tmp_path, scale=1 / 255)
-    signatures = tf.saved_model.load(tmp_path).signatures
+def test_bad_files_get_an_error_and_the_others_are_served(shape, export_model):
+    signatures = export_model(shape, 3, None)[1].signatures
+    file = encode_image(create_smooth_image(20, 20), "PNG")
     files = tf.constant([b"text", file, file[:60], b""])
     result = signatures["serve_encoded_with_errors"](files=files)
     expected = signatures["serve_encoded"](files=files[1:2])["probabilities"]
     assert_close(result["probabilities"], expected * [[0], [1], [0], [0]])
     assert [bool(error) for error in result["errors"].numpy()] == [True, False, True, True]
-    assert result["is_unknown"].numpy().tolist() == [False, True, False, False]
+    assert sorted(result) == ["class_names", "errors", "probabilities"]
     with pytest.raises(tf.errors.InvalidArgumentError):
         signatures["serve_encoded"](files=files)
 
 
-def test_a_variable_size_model_receives_oriented_images_without_resizing(tmp_path):
-    model, files = create_model((None, None, 3)), [encode_oriented_jpeg(6), encode_oriented_jpeg(1)]
-    kf.export_for_serving(model, tmp_path, scale=1 / 255)
+def test_a_variable_size_model_receives_oriented_images_without_resizing(export_model):
+    model, served = export_model((None, None, 3), 3, None)
+    files = [encode_oriented_jpeg(6), encode_oriented_jpeg(1)]
     expected = [
         model(np.float32(decode_file(tf.constant(file), 3))[None] / 255)[0] for file in files
     ]
-    served = tf.saved_model.load(tmp_path)
     assert_close(
         served.serve_encoded(files)["probabilities"], reference.compute_softmax(np.stack(expected))
     )
@@ -99,9 +107,9 @@ def test_a_variable_size_model_receives_oriented_images_without_resizing(tmp_pat
 
 @pytest.mark.slow
 def test_a_trainer_exports_its_student_and_overwriting_requires_the_argument(tmp_path):
-    trainer, x = create_trainer(create_model(), [FACT()]), create_images(4, shape=SHAPE)
+    trainer, x = create_eager_trainer(create_model(), [FACT()]), create_images(4, shape=SHAPE)
     fit_model(trainer, x, np.arange(4) % 3)
-    kf.export_for_serving(create_model(), tmp_path / "1")
+    tf.saved_model.save(tf.Module(), tmp_path / "1")
     with pytest.raises(FileExistsError, match="overwrite=True"):
         kf.export_for_serving(trainer, tmp_path / "1")
     with pytest.raises(FileExistsError, match="not empty"):
@@ -114,14 +122,15 @@ def test_a_trainer_exports_its_student_and_overwriting_requires_the_argument(tmp
     assert [path.name for path in tmp_path.iterdir()] == ["1"]
 
 
-@pytest.mark.parametrize("is_small", [True, False])
-def test_weights_are_constants_unless_the_graph_would_be_too_large(is_small, tmp_path, monkeypatch):
-    monkeypatch.setattr(kf.serving.export, "_MAX_CONSTANT_COUNT", 10**6 if is_small else 10)
-    model, x = create_model(), create_images(1, shape=SHAPE)
+def test_weights_are_constants_unless_the_graph_would_be_too_large(
+    export_model, tmp_path, monkeypatch
+):
+    (model, with_constants), x = export_model(SHAPE, 3, None), create_images(1, shape=SHAPE)
+    monkeypatch.setattr(kf.serving.export, "_MAX_CONSTANT_COUNT", 10)
     kf.export_for_serving(model, tmp_path)
-    served = tf.saved_model.load(tmp_path)
-    assert_close(served.serve(x), model(x))
-    assert len(served.signatures["serve"].variables) == (0 if is_small else 4 + 2 + 2)
+    for served, variable_count in (with_constants, 0), (tf.saved_model.load(tmp_path), 4 + 2 + 2):
+        assert_close(served.serve(x), model(x))
+        assert len(served.signatures["serve"].variables) == variable_count
 
 
 @pytest.mark.slow
@@ -131,7 +140,7 @@ def test_an_export_uses_the_class_names_and_preprocessing_of_the_training_files(
     )
     names = ["c", "a", "b"]
     source = kf.data.from_folders(tmp_path / "images", SHAPE[:2], class_names=names)
-    trainer = create_trainer(kf.convert(create_model((None, None, 3))))
+    trainer = create_eager_trainer(kf.convert(create_model((None, None, 3))))
     fit_model(trainer, kf.data.pool(source, 3))
     trainer.classifier.save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
