@@ -16,6 +16,7 @@ from tests.conversion.networks import (
     create_sequential_model,
 )
 from tests.helpers import (
+    Mirror,
     assert_close,
     create_classifier,
     create_images,
@@ -60,7 +61,9 @@ def test_convert_and_fold_preserve_outputs_and_do_not_modify_the_original(
     converted.save(tmp_path / "converted.keras")
     converted = keras.saving.load_model(tmp_path / "converted.keras")
     fit_model(
-        create_trainer(converted, [MEC()], keras.optimizers.SGD(0.0), run_eagerly=True),
+        create_trainer(
+            converted, [MEC(augmenter=Mirror())], keras.optimizers.SGD(0.0), run_eagerly=True
+        ),
         *create_paired_batch(),
     )
     assert not np.allclose(
@@ -115,7 +118,7 @@ def test_convert_works_in_a_strategy_scope():
     model = create_sequential_model()
     with create_mirrored_strategy(2).scope():
         converted = kf.convert(model, create_images(32))
-        trainer = create_trainer(converted, [MEC()])
+        trainer = create_trainer(converted, [MEC(augmenter=Mirror())])
     assert_same_outputs(converted, model, create_images(8))
     assert fit_model(trainer, *create_paired_batch())["skipped_batches"] == [0]
 

@@ -1,3 +1,5 @@
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -20,15 +22,18 @@ from tests.helpers import (
     create_classifier,
     create_images,
     create_paired_batch,
-    create_trainer,
     fit_model,
     needs_tensorflow,
     run_python,
 )
+from tests.training.trainers import create_eager_trainer
 
 
-def create_adapted_trainer():
-    trainer = create_trainer(kf.convert(create_sequential_model(), create_images(32)), [MEC()])
+@functools.cache
+def get_adapted_trainer():
+    trainer = create_eager_trainer(
+        kf.convert(create_sequential_model(), create_images(32)), [MEC()]
+    )
     fit_model(trainer, *create_paired_batch(), epochs=2)
     return trainer
 
@@ -39,7 +44,7 @@ def get_layer_types(model):
 
 @pytest.mark.slow
 def test_each_domain_folds_to_its_own_outputs():
-    trainer, (x, y) = create_adapted_trainer(), create_paired_batch()
+    trainer, (x, y) = get_adapted_trainer(), create_paired_batch()
     assert get_layer_types(kf.fold(trainer)) == [
         "Conv2D",
         "ReLU",
@@ -117,7 +122,7 @@ for predict in runtimes:
 @pytest.mark.slow
 @needs_tensorflow
 def test_every_format_serves_the_adapted_predictions_without_the_library(tmp_path):
-    trainer, x = create_adapted_trainer(), create_paired_batch()[0]["target"]
+    trainer, x = get_adapted_trainer(), create_paired_batch()[0]["target"]
     np.savez(tmp_path / "case.npz", x, trainer.predict(x, verbose=0))
     trainer.export(tmp_path / "unfolded", verbose=False)
     folded = kf.fold(trainer)

@@ -21,6 +21,7 @@ from tests.helpers import (
     get_values,
     needs_tensorflow,
 )
+from tests.training.trainers import create_eager_trainer
 
 
 @pytest.mark.slow
@@ -140,7 +141,7 @@ def test_invalid_data_raises_before_any_weight_changes(objective_classes, create
 
 def test_ignore_class_passes_label_validation():
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
-    trainer, (x, y) = create_trainer(create_classifier(), loss=loss), create_labeled_batch()
+    trainer, (x, y) = create_eager_trainer(create_classifier(), loss=loss), create_labeled_batch()
     expected = loss(y - 1, trainer.classifier(x))
     assert_close(fit_model(trainer, x, y - 1)["loss"][0], expected)
 
@@ -151,7 +152,7 @@ def test_a_custom_loss_requires_from_logits():
 
     with pytest.raises(ValueError, match="Pass `from_logits=True`"):
         fit_model(
-            create_trainer(create_classifier(), [FACT()], loss=compute_custom_loss),
+            create_eager_trainer(create_classifier(), [FACT()], loss=compute_custom_loss),
             *create_labeled_batch(),
         )
     explicit_trainer = kf.Trainer(
@@ -161,7 +162,7 @@ def test_a_custom_loss_requires_from_logits():
     assert_close(
         fit_model(explicit_trainer, *create_paired_batch()),
         fit_model(
-            create_trainer(create_classifier(), create_deterministic_objectives()),
+            create_eager_trainer(create_classifier(), create_deterministic_objectives()),
             *create_paired_batch(),
         ),
     )

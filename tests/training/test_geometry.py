@@ -24,6 +24,7 @@ from tests.helpers import (
     mirror_images,
     needs_tensorflow,
 )
+from tests.training.trainers import create_eager_trainer
 
 
 def create_threshold_model(outputs=2, activation=None):
@@ -114,7 +115,7 @@ def apply_dense(kernel, bias, images):
 
 def test_a_regression_has_squared_error_consistency():
     objectives = [FACT(2, ramp=0, augmenter=Mirror()), SelfEnsembling(3, augmenter=Mirror())]
-    trainer = create_trainer(create_classifier(outputs=2), objectives, loss="mse", guard=True)
+    trainer = create_eager_trainer(create_classifier(outputs=2), objectives, loss="mse", guard=True)
     x, y = create_paired_batch()[0], np.float32(np.arange(16).reshape(8, 2))
     fit_model(trainer, x, y)
     trainer.teacher.shadows[0].assign(np.random.default_rng(0).normal(size=(60, 2)))
@@ -137,7 +138,7 @@ def test_a_regression_has_squared_error_consistency():
 def test_the_images_of_a_regression_are_not_warped():
     augmenter = RandomWarpStyle(0, 0, sigma=0, translation=0.5)
     objectives, optimizer = [SelfEnsembling(augmenter=augmenter)], keras.optimizers.SGD(0.0)
-    trainer = create_trainer(create_classifier(outputs=1), objectives, optimizer, "mse")
+    trainer = create_eager_trainer(create_classifier(outputs=1), objectives, optimizer, "mse")
     assert fit_model(trainer, *create_paired_batch())["self_ensembling_loss"][0] < 1e-9
 
 

@@ -10,6 +10,7 @@ from keras_fact.backend import distribution
 from keras_fact.objectives import FACT, MEC, Objective, View
 from keras_fact.training import passes
 from tests.helpers import (
+    Mirror,
     assert_close,
     create_classifier,
     create_deterministic_objectives,
@@ -24,8 +25,15 @@ from tests.helpers import (
     get_values,
     needs_tensorflow,
 )
+from tests.training.trainers import create_eager_trainer
 
 pytestmark = [needs_tensorflow, pytest.mark.slow]
+
+
+def iterate_setups(replica_count):
+    """Yield the scope and the trainer factory for one device, and then for the replicas."""
+    yield contextlib.nullcontext(), create_eager_trainer
+    yield create_mirrored_strategy(replica_count).scope(), create_trainer
 
 
 def assert_replicas_agree(trainer):
@@ -46,14 +54,14 @@ def test_replicas_match_one_device_on_ragged_and_empty_batches(
         monkeypatch.setattr(passes, "_MIN_SEPARATE_SIZE", 0)
     # FACT's teacher is slow to trace, so more than two replicas only run MEC.
     results, (x, y) = [], create_paired_batch(15)
-    for scope in contextlib.nullcontext(), create_mirrored_strategy(replica_count).scope():
+    for scope, create in iterate_setups(replica_count):
         keras.utils.set_random_seed(0)
         with scope:
             model = create_whitening_classifier(
                 layers.Dense(2, kernel_regularizer="l2"), synchronized=True
             )
             optimizer = keras.optimizers.SGD(0.05, 0.9, **clipping)
-            trainer = create_trainer(
+            trainer = create(
                 model,
                 create_deterministic_objectives()[replica_count > 2 :],
                 optimizer,
@@ -99,7 +107,7 @@ def test_a_nan_on_the_second_replica_skips_the_batch_on_both(policy):
     x, y = create_labeled_batch(8)
     x[3] = np.nan
     with create_mirrored_strategy(2).scope():
-        trainer = create_trainer(create_whitening_classifier(), [FACT()])
+        trainer = create_trainer(create_whitening_classifier(), [FACT(augmenter=Mirror())])
     skipped = fit_model(trainer, x, y, batch_size=4, epochs=6)["skipped_batches"]
     assert skipped[-1] == 1
     assert trainer.teacher.updates.numpy() == 12 - sum(skipped)
@@ -134,7 +142,9 @@ def test_paired_datasets_match_one_device_and_whitening_is_synchronized_under_mo
             create_whitening_classifier(),
         )
         model.compile("sgd", loss)
-    single_device_trainer = create_trainer(create_classifier(), create_deterministic_objectives())
+    single_device_trainer = create_eager_trainer(
+        create_classifier(), create_deterministic_objectives()
+    )
     assert_close(
         *(
             fit_model(t, kf.data.pair((x["source"], y), x["target"], 4, seed=1).cache())
@@ -175,7 +185,7 @@ def test_a_distributed_dataset_matches_one_device():
     strategy = create_mirrored_strategy(2)
     with strategy.scope():
         trainer = create_trainer(create_classifier(), create_deterministic_objectives()[:1])
-    single_device_trainer = create_trainer(
+    single_device_trainer = create_eager_trainer(
         create_classifier(), create_deterministic_objectives()[:1]
     )
     fit_model(
@@ -188,11 +198,11 @@ def test_a_distributed_dataset_matches_one_device():
 @pytest.mark.optimized_graphs
 def test_default_statistics_and_batch_penalties_match_one_device_when_a_replica_is_empty():
     results = []
-    for scope in contextlib.nullcontext(), create_mirrored_strategy(2).scope():
+    for scope, create in iterate_setups(2):
         keras.utils.set_random_seed(0)
         with scope:
             model = create_classifier(layers.Conv2D(2, 3), kf.layers.DomainWhitening(1))
-            trainer = create_trainer(
+            trainer = create(
                 model,
                 [
                     kf.objectives.CORAL(),
@@ -209,12 +219,12 @@ def test_masks_and_a_support_row_match_one_device():
     images, masks = create_disks(4, size=8)
     x = {"source": images, "target": images // 2, "target_labels": masks}
     x["target_weights"], results = np.float32([1, 0, 0, 0]), []
-    for scope in contextlib.nullcontext(), create_mirrored_strategy(2).scope():
+    for scope, create in iterate_setups(2):
         keras.utils.set_random_seed(0)
         with scope:
             model = keras.Sequential(
                 [keras.Input((8, 8, 1)), layers.Rescaling(0.01), layers.Conv2D(2, 1)]
             )
-            trainer = create_trainer(model, [MEC(augmenter=layers.Rescaling(0.8), ramp=0)])
+            trainer = create(model, [MEC(augmenter=layers.Rescaling(0.8), ramp=0)])
         results.append([fit_model(trainer, x, masks, epochs=2), get_learned_state(trainer)])
     assert_close(*results)

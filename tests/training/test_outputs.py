@@ -19,6 +19,7 @@ from tests.helpers import (
     needs_tensorflow,
     to_numpy,
 )
+from tests.training.trainers import create_eager_trainer
 
 
 @pytest.mark.filterwarnings("ignore:.*received `from_logits=True`")
@@ -29,7 +30,7 @@ def test_a_softmax_is_not_applied_twice_for_a_loss_that_takes_logits(has_cast):
     if has_cast:
         model = keras.Model(model.inputs[0], keras.ops.cast(model.outputs[0], "float64"))
     logits = {domain: images.reshape(8, -1) @ kernel + bias for domain, images in x.items()}
-    history = fit_model(create_trainer(model, [Entropy()]), x, y)
+    history = fit_model(create_eager_trainer(model, [Entropy()]), x, y)
     assert_close(
         history["supervised_loss"][0], reference.compute_cross_entropy(logits["source"], y).mean()
     )

@@ -14,6 +14,7 @@ from tests.helpers import (
     fit_model,
     get_values,
 )
+from tests.training.trainers import create_eager_trainer
 
 
 class BatchSizeRecorder(layers.Layer):
@@ -52,7 +53,7 @@ def test_a_view_without_gradients_runs_in_a_separate_pass_only_if_equivalent(
     layer_classes, create_objectives, expected_batch_sizes
 ):
     recorder = BatchSizeRecorder()
-    create_trainer(
+    create_eager_trainer(
         create_whitening_classifier(recorder, *(layer_class() for layer_class in layer_classes)),
         create_objectives(),
     ).train_on_batch(*create_paired_batch())
@@ -61,16 +62,17 @@ def test_a_view_without_gradients_runs_in_a_separate_pass_only_if_equivalent(
 
 @pytest.mark.slow
 def test_separate_passes_match_the_weights_and_statistics_of_one_pass(monkeypatch):
-    def train_and_get_weights():
-        trainer = create_trainer(
+    def train_and_get_weights(create):
+        trainer = create(
             create_whitening_classifier(), [FACT(augmenter=Mirror()), create_mec()], guard=True
         )
         fit_model(trainer, *create_paired_batch(), epochs=3)
         return get_values(trainer.weights)
 
-    separate_pass_weights = train_and_get_weights()
+    separate_pass_weights = train_and_get_weights(create_trainer)
     monkeypatch.setattr(passes, "_MIN_SEPARATE_SIZE", np.inf)
-    for actual, expected in zip(separate_pass_weights, train_and_get_weights(), strict=True):
+    one_pass_weights = train_and_get_weights(create_eager_trainer)
+    for actual, expected in zip(separate_pass_weights, one_pass_weights, strict=True):
         np.testing.assert_allclose(actual, expected, atol=2e-5)
 
 

@@ -19,6 +19,7 @@ from tests.helpers import (
     needs_tensorflow,
     run_python,
 )
+from tests.training.trainers import create_eager_trainer
 
 RESUME_SCRIPT = """
 import sys, keras, numpy as np
@@ -66,8 +67,8 @@ def test_a_trainer_reloaded_in_a_new_process_matches_an_uninterrupted_run(tmp_pa
 
 def test_weights_saved_without_the_guard_or_balanced_labels_load_into_the_defaults(tmp_path):
     saved, loaded = (
-        create_trainer(create_whitening_classifier(), [MEC(perturb_both=True)]),
-        create_trainer(create_whitening_classifier(), [MEC()], guard=True),
+        create_eager_trainer(create_whitening_classifier(), [MEC(perturb_both=True)]),
+        create_eager_trainer(create_whitening_classifier(), [MEC()], guard=True),
     )
     fit_model(saved, *create_paired_batch())
     saved.save_weights(tmp_path / "run.weights.h5")
@@ -76,7 +77,7 @@ def test_weights_saved_without_the_guard_or_balanced_labels_load_into_the_defaul
 
 
 def test_weights_load_after_the_backbone_is_unfrozen(tmp_path):
-    trainers = [create_trainer(create_whitening_classifier(), [FACT()]) for _ in range(2)]
+    trainers = [create_eager_trainer(create_whitening_classifier(), [FACT()]) for _ in range(2)]
     trainers[0].classifier.layers[0].trainable = False
     fit_model(trainers[0], *create_paired_batch(), epochs=2)
     trainers[0].classifier.trainable = True
@@ -93,7 +94,7 @@ def test_export_contains_only_the_student(tmp_path):
     import tensorflow as tf
 
     trainer, (x, y) = (
-        create_trainer(create_whitening_classifier(), [FACT(), MEC()]),
+        create_eager_trainer(create_whitening_classifier(), [FACT(), MEC()]),
         create_paired_batch(),
     )
     fit_model(trainer, x, y, epochs=2)

@@ -23,7 +23,9 @@ from tests.helpers import (
 @pytest.mark.parametrize(("momentum", "accumulation_steps"), [(0.7, None), (0.0, None), (0.7, 2)])
 def test_the_teacher_ema_is_updated_once_per_optimizer_update(momentum, accumulation_steps):
     optimizer = keras.optimizers.SGD(0.1, gradient_accumulation_steps=accumulation_steps)
-    trainer = create_trainer(create_classifier(), [FACT()], optimizer, momentum=momentum)
+    trainer = create_trainer(
+        create_classifier(), [FACT(augmenter=Mirror())], optimizer, momentum=momentum
+    )
     expected = np.float64(trainer.classifier.get_weights()[0])
     for step in range(6):
         for _ in range(accumulation_steps or 1):
@@ -34,7 +36,10 @@ def test_the_teacher_ema_is_updated_once_per_optimizer_update(momentum, accumula
 
 
 def test_the_teacher_starts_as_the_student_and_follows_loaded_weights(tmp_path):
-    trainer, path = create_trainer(create_classifier(), [FACT()]), tmp_path / "start.weights.h5"
+    trainer, path = (
+        create_trainer(create_classifier(), [FACT(augmenter=Mirror())]),
+        tmp_path / "start.weights.h5",
+    )
     initial_weights = trainer.classifier.get_weights()
     trainer.classifier.save_weights(path)
     trainer.build((None, *SHAPE))
@@ -51,7 +56,9 @@ def test_the_teacher_starts_as_the_student_and_follows_loaded_weights(tmp_path):
 
 
 def test_optimizer_ema_does_not_reset_the_teacher():
-    trainer = create_trainer(create_classifier(), [FACT()], keras.optimizers.SGD(0.1, use_ema=True))
+    trainer = create_trainer(
+        create_classifier(), [FACT(augmenter=Mirror())], keras.optimizers.SGD(0.1, use_ema=True)
+    )
     fit_model(trainer, *create_labeled_batch(), epochs=3)
     average = get_values(trainer.teacher.shadows)
     assert_close(trainer.teacher_model().get_weights(), average, 0)

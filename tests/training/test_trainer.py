@@ -14,6 +14,7 @@ from tests import reference
 from tests.helpers import (
     CLASS_COUNT,
     SHAPE,
+    Mirror,
     assert_close,
     create_classifier,
     create_deterministic_objectives,
@@ -26,6 +27,7 @@ from tests.helpers import (
     needs_tensorflow,
     to_numpy,
 )
+from tests.training.trainers import create_eager_trainer
 
 
 class Subclassed(keras.Model):
@@ -48,11 +50,16 @@ def create_unbuilt_model():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "create_model", [Subclassed, create_functional_model, create_unbuilt_model]
+    ("create_model", "create_objectives"),
+    [
+        (Subclassed, lambda: [FACT(), MEC()]),
+        (create_functional_model, create_deterministic_objectives),
+        (create_unbuilt_model, create_deterministic_objectives),
+    ],
 )
-def test_each_model_type_trains_and_logs_each_loss_term(create_model):
+def test_each_model_type_trains_and_logs_each_loss_term(create_model, create_objectives):
     trainer, (x, y) = (
-        create_trainer(create_model(), [FACT(), MEC(), Entropy()], metrics=["accuracy"]),
+        create_trainer(create_model(), [*create_objectives(), Entropy()], metrics=["accuracy"]),
         create_paired_batch(),
     )
     history = fit_model(trainer, x, y, epochs=12, validation_data=create_labeled_batch())
@@ -106,7 +113,7 @@ def test_without_objectives_the_trainer_matches_model_fit(weights):
 def test_rows_with_zero_sample_weight_do_not_affect_training():
     (x, y), weights, states = create_labeled_batch(), np.float32([0, 1] * 4), []
     for scale in 1, 9:
-        trainer = create_trainer(create_classifier(), create_deterministic_objectives()[:1])
+        trainer = create_eager_trainer(create_classifier(), create_deterministic_objectives()[:1])
         x[::2] *= scale
         fit_model(trainer, x, y, sample_weight=weights, epochs=3)
         states.append(get_learned_state(trainer))
@@ -115,8 +122,8 @@ def test_rows_with_zero_sample_weight_do_not_affect_training():
 
 def test_probabilities_and_one_hot_labels_train_like_logits():
     x, y = create_paired_batch()
-    logits_trainer = create_trainer(create_classifier(), create_deterministic_objectives())
-    softmax_trainer = create_trainer(
+    logits_trainer = create_eager_trainer(create_classifier(), create_deterministic_objectives())
+    softmax_trainer = create_eager_trainer(
         create_classifier(activation="softmax"),
         create_deterministic_objectives(),
         loss="categorical_crossentropy",
@@ -134,7 +141,9 @@ def test_sigmoid_heads_are_two_classes_per_output(activation, outputs):
     model = create_classifier(outputs=outputs, activation=activation)
     kernel, bias = model.get_weights()
     z = x["target"].reshape(8, -1) @ kernel + bias
-    trainer = create_trainer(model, [Entropy()], loss=losses.BinaryCrossentropy(activation is None))
+    trainer = create_eager_trainer(
+        model, [Entropy()], loss=losses.BinaryCrossentropy(activation is None)
+    )
     history = fit_model(trainer, x, y % 2 if outputs == 1 else np.eye(2)[y % 2])
     assert_close(
         history["entropy_loss"][0], reference.compute_entropy(np.stack([0 * z, z], -1)).mean()
@@ -175,7 +184,7 @@ def test_a_frozen_backbone_in_inference_mode_updates_its_target_statistics():
     base.trainable = False
     model = keras.Model(inputs, layers.Dense(CLASS_COUNT)(base(inputs, training=False)))
     initial_weights = base.get_weights()
-    fit_model(create_trainer(model, [MEC()]), x, y, epochs=2)
+    fit_model(create_trainer(model, [MEC(augmenter=Mirror())]), x, y, epochs=2)
     changed_names = [
         w.name
         for w, initial_value in zip(base.weights, initial_weights, strict=True)
@@ -187,7 +196,7 @@ def test_a_frozen_backbone_in_inference_mode_updates_its_target_statistics():
 
 def test_model_checkpoint_matches_the_weights_restored_by_early_stopping(tmp_path):
     trainer, (x, y), path = (
-        create_trainer(create_whitening_classifier(), [FACT()]),
+        create_trainer(create_whitening_classifier(), [FACT(augmenter=Mirror())]),
         create_labeled_batch(),
         tmp_path / "best.keras",
     )
@@ -222,7 +231,7 @@ def test_progress_spans_the_run_for_each_input_format(input_format):
     x, y, options = next(
         arguments for name, arguments in generate_fit_inputs() if name == input_format
     )
-    trainer, progress = create_trainer(create_classifier(), create_deterministic_objectives()), []
+    trainer, progress = create_trainer(create_classifier(), [Entropy()]), []
     progress_recorder = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: progress.append(float(trainer.run_state.progress.numpy()))
     )
@@ -259,43 +268,35 @@ def test_a_seeded_run_is_reproducible_and_the_step_is_traced_once():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "options", [{"jit_compile": True}, {"steps_per_execution": 2}, {"run_eagerly": True}], ids=str
-)
-def test_execution_modes_give_the_same_results(options):
-    trainers = [
-        create_trainer(
-            create_whitening_classifier(), create_deterministic_objectives(), **compile_options
-        )
-        for compile_options in ({}, options)
-    ]
-    assert_close(
-        *(
-            fit_model(trainer, *create_paired_batch(16), batch_size=4, epochs=2)
-            for trainer in trainers
-        ),
-        1e-4,
-    )
-    assert_close(*map(get_learned_state, trainers), 1e-4)
+def test_execution_modes_give_the_same_results():
+    def train(**options):
+        keras.utils.set_random_seed(0)
+        objectives = create_deterministic_objectives()
+        trainer = create_trainer(create_whitening_classifier(), objectives, **options)
+        history = fit_model(trainer, *create_paired_batch(16), batch_size=4, epochs=2)
+        return history, get_learned_state(trainer)
+
+    expected = train()
+    for options in {"jit_compile": True}, {"steps_per_execution": 2}, {"run_eagerly": True}:
+        assert_close(train(**options), expected, 1e-4)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
-def test_mixed_precision_matches_float32(policy):
-    states = []
-    for name in "float32", policy:
-        keras.config.set_dtype_policy(name)
-        optimizer = keras.optimizers.SGD(0.05)
-        if name == "mixed_float16":
-            optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=256)
+def test_mixed_precision_matches_float32():
+    def train(policy, optimizer):
+        keras.config.set_dtype_policy(policy)
         objectives = [
             FACT(augmenter=kf.layers.FourierAmplitudeMix(seed=1)),
-            create_deterministic_objectives()[1],
+            MEC(augmenter=Mirror()),
         ]
         trainer = create_trainer(create_whitening_classifier(), objectives, optimizer)
         fit_model(trainer, *create_paired_batch(), epochs=4)
-        states.append(get_learned_state(trainer))
-    assert_close(*states, 0.02)
+        return get_learned_state(trainer)
+
+    expected = train("float32", keras.optimizers.SGD(0.05))
+    assert_close(train("mixed_bfloat16", keras.optimizers.SGD(0.05)), expected, 0.02)
+    optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.05), initial_scale=256)
+    assert_close(train("mixed_float16", optimizer), expected, 0.02)
 
 
 @pytest.mark.slow
@@ -327,7 +328,8 @@ def test_mixed_pixels_do_not_wrap_around_in_a_model_that_takes_uint8():
 def test_class_weight_applies_to_a_paired_dataset():
     (x, y), weights = create_paired_batch(), {0: 3.0, 1: 1.0, 2: 0.2}
     trainers = [
-        create_trainer(create_classifier(), create_deterministic_objectives()) for _ in range(2)
+        create_eager_trainer(create_classifier(), create_deterministic_objectives())
+        for _ in range(2)
     ]
     fit_model(trainers[0], kf.data.pair((x["source"], y), x["target"], 8), class_weight=weights)
     fit_model(trainers[1], x, y, sample_weight=np.array([weights[label] for label in y]))
