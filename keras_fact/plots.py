@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
+from sklearn.decomposition import PCA
 
 from keras_fact.backend import Tensor, to_numpy
 from keras_fact.data.sampling import sample_images
@@ -157,7 +158,7 @@ def embedding(model: keras.Model, source: Any, target: Any, count: int = 256) ->
 
     features = [compute_features(images, slot) for slot, images in enumerate((source, target))]
     pooled = np.concatenate(features)
-    components = np.linalg.svd(pooled - pooled.mean(axis=0), full_matrices=False)[2][:2]
+    components = PCA(min(2, *pooled.shape), svd_solver="full").fit(pooled).components_
     figure = _create_figure(5.5, 4.5)
     axes = figure.subplots()
     for domain, rows, marker in zip(domains.DOMAINS, features, "o^", strict=True):

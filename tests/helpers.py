@@ -167,6 +167,15 @@ def create_blob_classifier(normalization=layers.BatchNormalization):
     return keras.Sequential([keras.Input((8, 8, 1)), *stack])
 
 
+def create_corner_classifier(order, *hidden_layers):
+    """Return a linear model of `create_blobs`, which gives the class `order[i]` to corner i."""
+    model = create_classifier(*hidden_layers, outputs=4, shape=(8, 8, 1))
+    corners = np.eye(4).reshape(2, 2, 4).repeat(4, axis=0).repeat(4, axis=1).reshape(64, 4)
+    # A zero bias would mark the head as new.
+    model.layers[-1].set_weights([corners @ np.eye(4)[list(order)] / 4, np.ones(4)])
+    return model
+
+
 @functools.cache
 def get_trained_blob_classifier():
     keras.utils.set_random_seed(0)

@@ -57,6 +57,13 @@ def test_a_custom_objective_updates_and_saves_its_own_state(tmp_path):
     assert_close(loaded.objectives[0].mean_prediction, state, 0)
 
 
+def test_a_custom_candidate_is_compared_in_both_tasks():
+    example = run_example("custom_candidate")
+    for task, metric in ("classification", "accuracy"), ("segmentation", "dice"):
+        scores = {row["method"]: row[metric] for row in example[task].rows}
+        assert scores["blended statistics"] > max(0.9, scores["unchanged"])
+
+
 def test_an_mlflow_server_answers_with_the_outputs_of_the_folded_model():
     example = run_example("mlflow_server")
     assert_close(example["predictions"], example["model"](example["images"]), 1e-4)

@@ -13,6 +13,7 @@ from keras import layers
 from PIL import Image
 
 from keras_fact.cli import commands
+from keras_fact.data.image_dataset import get_image_dataset
 from tests.helpers import ROOT, create_blobs, needs_tensorflow
 from tools import api_reference
 
@@ -51,7 +52,8 @@ def test_the_python_blocks_run_in_order(tmp_path, monkeypatch):
     model = keras.Sequential([keras.Input((8, 8, 3)), *stack, layers.Dense(4, "softmax")])
 
     def label_images(indices):
-        images, paths = names["target"].stored_columns[0], names["target"].image_paths
+        dataset = get_image_dataset(names["target"])
+        images, paths = dataset.images, dataset.image_paths
         return images[indices], labels[[int(Path(paths[index]).stem) for index in indices]]
 
     names = {

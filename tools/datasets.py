@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 import keras_fact as kf
+from keras_fact.data.image_dataset import get_image_dataset
 
 LabeledImages = tuple[np.ndarray, np.ndarray]
 
@@ -44,8 +45,8 @@ def read_pacs(data_dir: Path, domain: str, split: str, image_size: int) -> Label
         root=data_dir / "pacs" / "images",
         class_names=[str(index + 1) for index in range(PACS_CLASS_COUNT)],
     )
-    images, labels = dataset.stored_columns
-    return images[:], labels
+    record = get_image_dataset(dataset)
+    return record.images[:], record.get_labels()
 
 
 def read_pacs_sources(

@@ -19,7 +19,7 @@ from tools import environment, records
 from tools.options import DATA_DIR, ONLY, RESULTS
 
 CACHE_DIR = flags.DEFINE_string("cache_dir", "build/suite", "Source models and saved predictions.")
-RUNS = flags.DEFINE_list("runs", ["adapt", "compare", "adapt-prior", "fit"], "What `run` runs.")
+RUNS = flags.DEFINE_list("runs", ["adapt", "compare", "adapt-prior"], "What `run` runs.")
 HELD_OUT = flags.DEFINE_bool("held_out", False, "Whether `run` takes the held-out pairs.")
 SEED = flags.DEFINE_integer("seed", 0, "Selects each target's classes and images.")
 
@@ -65,9 +65,10 @@ def record_scores(cache_dir: Path) -> None:
     from keras_fact.selection import Rule
     from tools.suite import estimation, runs, saved_runs, scenarios, scoring
 
-    names = *scoring.SELECTED_RUNS, "fit", scoring.REFERENCE_RUN
     for scenario in scenarios.generate_scenarios(SEED.value):
-        if "adapt" in (finished := saved_runs.load_runs(cache_dir, names, scenario)):
+        if "adapt" in (
+            finished := saved_runs.load_runs(cache_dir, scoring.SELECTED_RUNS, scenario)
+        ):
             validation = runs.predict_validation(scenario.source, _get_data_dir(), cache_dir)
             record = {
                 "table": "label-shift",

@@ -4,11 +4,14 @@ A model's accuracy falls under any augmentation that it has not learned, so that
 linear probe that is fitted to the augmented images only fails if the information is gone.
 """
 
+import itertools
 from collections.abc import Iterable, Mapping
 
 import keras
 import numpy as np
 from keras import ops
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics import roc_auc_score
 
 from keras_fact.adaptation.predictor import Predictor
 from keras_fact.backend import Tensor
@@ -43,33 +46,30 @@ class _RandomFilter(ImageAugmenter):
         return self.apply_channels_last(filter_batch, ops.cast(images, "float32"))
 
 
-def find_harmful_augmentations(
-    model: keras.Model, predictor: Predictor, source: LabeledImages, features: np.ndarray
+def find_label_destroying_augmentations(
+    model: keras.Model, predictor: Predictor, source: LabeledImages
 ) -> list[str]:
-    """Return the parts, of "color", "contrast" and "warp", that make two classes inseparable.
-
-    `features` are those that `predictor`, which runs `model`, gives the images of `source`.
-    """
+    """Return the parts, of "color", "contrast" and "warp", that make two classes inseparable."""
 
     def measure(augmenter_class: type[ImageAugmenter], **settings: float) -> np.ndarray:
         copies = perturb_images(model, source.images, augmenter_class, **settings)
-        return compute_separabilities(predictor.predict(copies)[1], source.labels)
+        return compute_separabilities(predictor.predict(model, copies)[1], source.labels)
 
-    if not (
-        is_separable := compute_separabilities(features, source.labels) >= _MIN_SEPARABLE
-    ).any():
+    features = predictor.predict(model, source.images)[1]
+    is_separable = compute_separabilities(features, source.labels) >= _MIN_SEPARABLE
+    if not is_separable.any():
         return []
     warped = measure(RandomWarpStyle, filtering=0, contrast=0)
     if np.any(warped[is_separable] < _MAX_INSEPARABLE):
-        harmful = ["warp"]
+        names = ["warp"]
     else:
         # The model may have memorized the source. Then only warped copies show what it can tell.
-        harmful, is_separable = [], warped >= _MIN_SEPARABLE
+        names, is_separable = [], warped >= _MIN_SEPARABLE
     results = {
         "color": measure(_RandomFilter),
         "contrast": measure(RandomWarpStyle, filtering=0, sigma=0, **_NO_WARP),
     }
-    return harmful + [
+    return names + [
         name for name, x in results.items() if np.any(x[is_separable] < _MAX_INSEPARABLE)
     ]
 
@@ -89,15 +89,16 @@ def compute_separabilities(features: np.ndarray, labels: np.ndarray) -> np.ndarr
     """Return `2·AUC − 1` for each pair of classes, from a ridge probe's leave-one-out scores."""
     classes, counts = np.unique(labels, return_counts=True)
     classes = classes[counts >= _MIN_IMAGES_PER_CLASS]
+    if len(classes) < 2:
+        return np.empty(0)
     centered = features.astype("float64") - features.mean(axis=0)
-    gram = centered @ centered.T
-    inverse = np.linalg.inv(gram + (np.mean(np.diag(gram)) + 1e-30) * np.eye(len(gram)))
-    one_hot = labels[:, None] == classes
-    targets = one_hot - one_hot.mean(axis=0)
-    scores = targets - inverse @ targets / np.diag(inverse)[:, None]
+    one_hot, alpha = labels[:, None] == classes, np.sum(centered**2) / len(centered) + 1e-30
+    # With a `scoring`, the stored results are the leave-one-out predictions.
+    ridge = RidgeCV([alpha], fit_intercept=False, scoring="r2", store_cv_results=True)
+    scores = ridge.fit(centered, one_hot - one_hot.mean(axis=0)).cv_results_[..., 0]
     separabilities = []
-    for first, second in zip(*np.triu_indices(len(classes), 1), strict=True):
-        margins = scores[:, first] - scores[:, second]
-        differences = margins[one_hot[:, first], None] - margins[one_hot[:, second]]
-        separabilities.append(np.sign(differences).mean())
+    for first, second in itertools.combinations(range(len(classes)), 2):
+        rows = one_hot[:, first] | one_hot[:, second]
+        auc = roc_auc_score(one_hot[rows, first], scores[rows, first] - scores[rows, second])
+        separabilities.append(2 * auc - 1)
     return np.array(separabilities)

@@ -77,7 +77,7 @@ def _save_checkpoint(directory: Path, model: keras.Model, history: History) -> N
         model.save_weights(path)
 
 
-def claim_backup(
+def validate_backup_fingerprint(
     directory: Path,
     settings: dict[str, Any],
     model: keras.Model,
@@ -140,6 +140,8 @@ def _hash_config(config: Any) -> str:
         return list(map(remove_generated, value)) if isinstance(value, list) else value
 
     text = json.dumps(remove_generated(config), default=lambda x: type(x).__name__)
+    # Fingerprints of format version 2 have this module under its name in that version.
+    text = text.replace("objectives.equivariance", "adaptation.tasks.equivariance")
     return hashlib.sha256(text.encode()).hexdigest()
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from sklearn.linear_model import Ridge
 
 from keras_fact.models import features, inference
 
@@ -49,13 +50,11 @@ def fit_ridge_classifier(
     rows: np.ndarray, one_hot: np.ndarray, weights: np.ndarray
 ) -> list[np.ndarray]:
     """Return a kernel and a bias with logits of a fixed scale, or `[]` for uninformative `rows`."""
-    weights = weights[:, None] / max(weights.sum(dtype="float64"), 1e-30)
-    mean = np.sum(weights * rows, axis=0)
-    centered = rows - mean
-    covariance = centered.T @ (weights * centered)
-    ridge = (np.mean(np.diag(covariance)) + 1e-30) * np.eye(len(mean))
-    kernel = np.linalg.solve(covariance + ridge, centered.T @ (weights * one_hot))
-    correct_logit = np.sum(weights * one_hot * (centered @ kernel))
+    weights = weights / max(weights.sum(dtype="float64"), 1e-30)
+    centered = rows - (mean := weights @ rows)
+    alpha = np.mean(weights @ centered**2) + 1e-30
+    kernel = Ridge(alpha, fit_intercept=False).fit(centered, one_hot, weights).coef_.T
+    correct_logit = weights @ np.sum(one_hot * (centered @ kernel), axis=1)
     if not correct_logit > 1e-3:
         return []
     kernel *= (math.log(one_hot.shape[1]) + _MARGIN) / correct_logit

@@ -5,10 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_fact.scoring.neighbors import propagate_labels
+from keras_fact.selection import Assumption
 
 _TEMPERATURE = 0.33
 # Without bounds on the proportions, strong smoothing lets a frequent class absorb a rare one.
 _NEIGHBOR_WEIGHT, _BOUNDED_NEIGHBOR_WEIGHT = 0.5, 0.8
+# A pretrained backbone's own predictions need less smoothing.
+_FROZEN_NEIGHBOR_WEIGHT = 0.4
+# The factor by which a class's proportion may differ from that of the assumed prior.
+_SLACKS = {Assumption.GIVEN_PRIOR: 1.1, Assumption.SOURCE_PRIOR: 1.2, Assumption.UNIFORM_PRIOR: 1.3}
 _SCALING_STEPS, _MIN_PROBABILITY = 200, 1e-8
 
 
@@ -24,17 +29,48 @@ class PriorBounds(NamedTuple):
         return cls(np.min(priors, axis=0) / slack, np.max(priors, axis=0) * slack)
 
 
-def create_pseudo_labels(
-    probabilities: np.ndarray,
-    neighbors: np.ndarray,
-    bounds: PriorBounds | None,
-    neighbor_weight: float | None = None,
-) -> np.ndarray:
-    """Return `probabilities` smoothed over `neighbors`, sharpened, and scaled into any `bounds`."""
-    weight = neighbor_weight or (_BOUNDED_NEIGHBOR_WEIGHT if bounds else _NEIGHBOR_WEIGHT)
-    smoothed = propagate_labels(probabilities.astype("float64"), neighbors, weight)
-    labels = _normalize_rows(smoothed ** (1 / _TEMPERATURE))
-    return (scale_to_bounds(labels, bounds) if bounds else labels).astype("float32")
+class Labeler(NamedTuple):
+    """Turns a model's predictions for the target into its labels, under one `assumption`."""
+
+    assumption: Assumption
+    bounds: PriorBounds | None
+    neighbor_weight: float
+
+    def create_labels(
+        self, probabilities: np.ndarray, neighbors: np.ndarray, progress: float = 0
+    ) -> np.ndarray:
+        """Return `probabilities` smoothed over `neighbors`, sharpened, and scaled into the bounds.
+
+        Bounds make each class claim the images that resemble it most. Those of a uniform prior end
+        at a `progress` of half the run, after which a class can shrink again.
+        """
+        smoothed = propagate_labels(
+            probabilities.astype("float64"), neighbors, self.neighbor_weight
+        )
+        labels = _normalize_rows(smoothed ** (1 / _TEMPERATURE))
+        if self.bounds and not (self.assumption == Assumption.UNIFORM_PRIOR and progress >= 0.5):
+            labels = scale_to_bounds(labels, self.bounds)
+        return labels.astype("float32")
+
+
+def create_labelers(
+    class_count: int,
+    given_prior: np.ndarray | None,
+    source_prior: np.ndarray | None,
+    is_frozen: bool,
+) -> list[Labeler]:
+    """Return a labeler for any class prior, and one for `given_prior` or else for a likely one."""
+    assumption, priors = Assumption.SOURCE_PRIOR, [np.full(class_count, 1 / class_count)]
+    if given_prior is not None:
+        assumption, priors = Assumption.GIVEN_PRIOR, [given_prior]
+    elif is_frozen:
+        assumption = Assumption.UNIFORM_PRIOR
+    elif source_prior is not None:
+        priors.append(source_prior)
+    bounds = PriorBounds.from_priors(*priors, slack=_SLACKS[assumption])
+    weights = _NEIGHBOR_WEIGHT, _BOUNDED_NEIGHBOR_WEIGHT
+    free, bounded = (_FROZEN_NEIGHBOR_WEIGHT if is_frozen else x for x in weights)
+    return [Labeler(Assumption.ANY_PRIOR, None, free), Labeler(assumption, bounds, bounded)]
 
 
 def scale_to_bounds(labels: np.ndarray, bounds: PriorBounds) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_fact import objectives, validation
+from keras_fact import validation
 from keras_fact.adaptation import checkpoints, linear_probe
 from keras_fact.adaptation.augmentation_check import remove_augmentations
 from keras_fact.backend import IS_TENSORFLOW, Tensor
@@ -21,21 +21,7 @@ from keras_fact.models import OutputSpec, get_metadata, inspection, precision, s
 from keras_fact.objectives import Objective, View
 from keras_fact.training.trainer import Trainer
 
-METHODS = {
-    name.casefold(): getattr(objectives, name)
-    for name in objectives.__all__
-    if name not in ("Objective", "View")
-}
 _FROM_SCRATCH_LEARNING_RATE, _FINE_TUNING_LEARNING_RATE = 3e-3, 1e-4
-
-
-def parse_method(name: str) -> list[Objective]:
-    """Return new objectives for a name such as `"MEC"` or `"FACT+MEC"`."""
-    parts = [part.strip().casefold() for part in name.split("+")]
-    if not set(parts) <= set(METHODS):
-        known = ", ".join(cls.__name__ for cls in METHODS.values())
-        raise ValueError(f"There is no method {name!r}. Use {known}, or several joined by `+`.")
-    return [METHODS[part]() for part in parts]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +42,9 @@ class Recipe:
     omitted_augmentations: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        validation.check_positive_integer("steps", self.steps)
+        validation.check_positive_integer("batch_size", self.batch_size)
+        if self.steps != 0:
+            validation.check_positive_integer("steps", self.steps)
 
     def train(
         self,
@@ -79,7 +67,7 @@ class Recipe:
             model, source, target, support_set=support_set
         )
         if backup_dir:
-            checkpoints.claim_backup(
+            checkpoints.validate_backup_fingerprint(
                 backup_dir, self.describe(spec), original, method, source, target
             )
         if spec.has_image_classes and not is_untrained and linear_probe.find_new_head(classifier):

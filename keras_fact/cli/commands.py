@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from keras_fact.adaptation import tables
-from keras_fact.adaptation.tasks.setup import create_runner
+from keras_fact.adaptation.problem import create_problem
 from keras_fact.backend import distribution, read_json
 from keras_fact.cli import check, predict, training
 from keras_fact.cli.inputs import LABEL_ADVICE, Inputs, load_inputs
@@ -17,7 +17,6 @@ from keras_fact.cli.output import write_scores
 from keras_fact.cli.result_directory import METRICS_FILE
 from keras_fact.data.inputs import has_labels
 from keras_fact.experiments import demo
-from keras_fact.models import OutputSpec
 from keras_fact.scoring.metrics import score_model
 
 
@@ -31,7 +30,7 @@ def run_sites(sites: Sequence[Options]) -> None:
 def run_command(options: Options) -> None:
     """Run a command. Of several workers, all train, and the chief alone does anything else."""
     keras.utils.set_random_seed(options.seed)
-    if options.command in training.TRAINERS:
+    if options.command in training.REQUIRED_FLAGS:
         training.run_training(options)
     elif distribution.is_chief():
         is_demo = options.command == "demo"
@@ -59,9 +58,8 @@ def run_evaluate(options: Options) -> None:
 
 
 def _score_task(inputs: Inputs) -> dict[str, Any]:
-    spec = OutputSpec.from_model(inputs.model, inputs.from_logits)
-    runner = create_runner(inputs.model, spec, None, None)
-    scores = runner.task.score_model(runner.model, inputs.target)
+    task = create_problem(inputs.model, None, None, from_logits=inputs.from_logits).task
+    scores = task.score_model(task.model, inputs.target)
     print(tables.format_table([scores]), end="")
     return scores
 
@@ -87,7 +85,7 @@ def run_demo(options: Options) -> None:
 
 COMMANDS = {
     "check": check.run_check,
-    **dict.fromkeys(training.TRAINERS, training.run_training),
+    **dict.fromkeys(training.REQUIRED_FLAGS, training.run_training),
     "predict": predict.run_predict,
     "evaluate": run_evaluate,
     "demo": run_demo,

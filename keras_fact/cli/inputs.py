@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import re
-import types
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import keras
 
 from keras_fact import data
-from keras_fact.adaptation.tasks.setup import declare_task
+from keras_fact.adaptation.tasks.stability import declare_task
 from keras_fact.cli import model_files, scale_check
 from keras_fact.cli.model_files import ImageShape
 from keras_fact.cli.options import (
@@ -25,6 +24,7 @@ from keras_fact.cli.options import (
 )
 from keras_fact.cli.task_detection import get_task_name, infer_source_task
 from keras_fact.data import classes, directories, inputs, list_files, mask_files
+from keras_fact.data.image_dataset import ImageDataset
 from keras_fact.data.image_files import ImageDecoder
 from keras_fact.data.support_set import read_class_prior
 from keras_fact.models import (
@@ -98,7 +98,7 @@ def list_target_files(options: Options) -> list[str]:
     if mask_files.has_mask_layout(path):
         path = mask_files.find_subdirectory(path, "images") or path
     if not path.is_file():
-        return directories.list_directories([str(path)], False, None)[str(path)].files
+        return directories.list_images(path)
     if path.name.lower().endswith(directories.IMAGE_SUFFIXES):
         return [str(path)]
     root = Path(options.root).expanduser() if options.root else None
@@ -117,7 +117,7 @@ def load_model_for_files(options: Options, files: Sequence[str]) -> tuple[Inputs
         decoders.append(ImageDecoder(files, spec, shape[2]))
         checked, sample = files[:: len(files) // _CHECKED_FILE_COUNT + 1], list[Any]()
         if options.task != SEGMENTATION:
-            stored = types.SimpleNamespace(stored_columns=decoders[0].decode(checked)[:1])
+            stored = ImageDataset(decoders[0].decode(checked)[0])
             return [], stored, list(options.class_names or metadata.class_names or ())
         for file in checked[:: len(checked) // _CHECKED_LARGE_FILE_COUNT + 1]:
             with contextlib.suppress(Exception):  # The prediction reports it.

@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from keras_fact.adaptation.tasks.setup import declare_task
+from keras_fact.adaptation.tasks.stability import declare_task
 from keras_fact.backend import read_json
 from keras_fact.cli.options import (
     CLASSIFICATION,

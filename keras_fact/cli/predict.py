@@ -13,7 +13,7 @@ from keras_fact.cli.options import REGRESSION, SEGMENTATION, Options
 from keras_fact.cli.predict_masks import write_masks
 from keras_fact.cli.spreadsheets import write_csv
 from keras_fact.data.image_files import ImageDecoder
-from keras_fact.models import OutputSpec, get_metadata, predict_outputs
+from keras_fact.models import OutputSpec, predict_outputs
 
 
 def run_predict(options: Options) -> None:
@@ -42,7 +42,7 @@ def run_predict(options: Options) -> None:
 
 def _list_columns(inputs: Inputs) -> list[str]:
     if inputs.task != REGRESSION:
-        return ["prediction", "confidence", "is_unknown"]
+        return ["prediction", "confidence"]
     count = OutputSpec.from_model(inputs.model).output_count
     return [f"prediction_{index}" for index in range(count)] if count > 1 else ["prediction"]
 
@@ -71,15 +71,5 @@ def _describe_outputs(
 ) -> list[Sequence[object]]:
     if inputs.task == REGRESSION:
         return list(outputs.reshape(len(outputs), -1))
-    threshold = get_metadata(inputs.model).unknown_threshold
     probabilities = to_numpy(spec.to_probabilities(outputs))
-    return [
-        (
-            inputs.class_names[np.argmax(row)],
-            round(float(row.max()), 4),
-            None if threshold is None else bool(score < threshold),
-        )
-        for row, score in zip(
-            probabilities, to_numpy(spec.compute_known_scores(outputs)), strict=True
-        )
-    ]
+    return [(inputs.class_names[row.argmax()], round(float(row.max()), 4)) for row in probabilities]

@@ -12,16 +12,17 @@ from PIL import Image
 
 from keras_fact import plots
 from keras_fact.adaptation import tables
-from keras_fact.adaptation.comparison import Comparison
-from keras_fact.adaptation.frozen.backbone import find_linear_head
+from keras_fact.adaptation.candidate import get_baseline
 from keras_fact.cli.mask_images import create_overlay
 from keras_fact.cli.options import CLASSIFICATION, SEGMENTATION, Options
 from keras_fact.cli.results import Result
+from keras_fact.data.image_dataset import get_image_dataset
 from keras_fact.data.image_files import create_image
 from keras_fact.data.inputs import has_labels
 from keras_fact.data.masks import iterate_examples
 from keras_fact.models import get_whitening_layers
 from keras_fact.scoring.masks import predict_masks
+from keras_fact.scoring.metrics import find_copies
 
 _CHANGED_IMAGE_COUNT, _THUMBNAIL_SIZE = 12, (128, 128)
 _OVERLAY_COUNT = 5
@@ -36,7 +37,7 @@ def render_report(options: Options, result: Result, review_name: str) -> str:
         result=result,
         has_labels=has_labels(result.inputs.target),
         overlays=_create_overlays(result) if result.inputs.task == SEGMENTATION else [],
-        methods=tables.format_cells(result.rows),
+        methods=tables.format_cells(result.comparison.rows),
         classes=tables.format_cells(_create_class_rows(result)) if is_classifier else [],
         changes=list(_list_changes(result)),
         review=[(x.path, _encode_thumbnail(result, x.target_index)) for x in result.review_images],
@@ -45,32 +46,36 @@ def render_report(options: Options, result: Result, review_name: str) -> str:
     )
 
 
-def _get_classes(result: Result) -> dict[str, np.ndarray]:
-    """Return the baseline's and the kept model's classes for the sample of the target."""
-    if not isinstance(comparison := result.comparison, Comparison):
-        return {}
-    before, after = next(iter(comparison.candidates.values())), comparison.candidates[result.kept]
-    return {"before": before.predictions.classes, "after": after.predictions.classes}
+def _get_classes(result: Result) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Return the indices of the target's sample, and the old and the new model's classes for it."""
+    if not result.review_images:
+        return np.empty(0, int), {}
+    candidates = result.comparison.candidates
+    compared = {
+        "before": get_baseline(candidates),
+        "after": candidates[result.comparison.recommended],
+    }
+    indices, classes = result.comparison.task.list_review_classes(compared)
+    return indices, dict(zip(compared, classes, strict=True))
 
 
 def _create_class_rows(result: Result) -> tables.Rows:
     """Return each class's proportion of the labels and the predictions, and any accuracies."""
-    inputs, predicted = result.inputs, _get_classes(result)
+    inputs, task, (indices, predicted) = result.inputs, result.comparison.task, _get_classes(result)
     shares = {f"predicted_{name}_share": classes for name, classes in predicted.items()}
     if inputs.sources:
         shares = {
-            "source_share": np.concatenate([x.stored_columns[1] for x in inputs.sources])
+            "source_share": np.concatenate(
+                [get_image_dataset(x).get_labels() for x in inputs.sources]
+            )
         } | shares
     rows: list[dict[str, Any]] = [
         {"class": name} | {column: float(np.mean(x == index)) for column, x in shares.items()}
         for index, name in enumerate(inputs.class_names)
     ]
-    if isinstance(result.comparison, Comparison) and has_labels(inputs.target):
-        target = result.comparison.target
-        labels, is_scored = (
-            inputs.target.stored_columns[1][target.indices],
-            ~target.find_support_rows(),
-        )
+    if predicted and has_labels(inputs.target):
+        labels = get_image_dataset(inputs.target).get_labels()[indices]
+        is_scored = ~find_copies(task.target_sample, task.support.images if task.support else ())
         for index, row in enumerate(rows):
             for name, classes in predicted.items():
                 is_correct = classes[is_scored & (labels == index)] == index
@@ -80,15 +85,15 @@ def _create_class_rows(result: Result) -> tables.Rows:
 
 def _list_changes(result: Result) -> Iterator[tuple[str, str, str, str]]:
     """Yield a path, a thumbnail, and the old and the new class, for some changed predictions."""
-    if isinstance(result.comparison, Comparison):
-        before, after = _get_classes(result).values()
-        names, indices = result.inputs.class_names, result.comparison.target.indices
+    indices, predicted = _get_classes(result)
+    if predicted:
+        (before, after), names = predicted.values(), result.inputs.class_names
         # Their predictions would bias the labels that the review images get.
         is_shown = (before != after) & ~np.isin(
             indices, [x.target_index for x in result.review_images]
         )
         for row in np.flatnonzero(is_shown)[:_CHANGED_IMAGE_COUNT]:
-            path = result.inputs.target.image_paths[indices[row]]
+            path = get_image_dataset(result.inputs.target).image_paths[indices[row]]
             yield (
                 path,
                 _encode_thumbnail(result, indices[row]),
@@ -132,7 +137,7 @@ def _create_figures(result: Result) -> Iterator[tuple[str, Any]]:
     if inputs.task == SEGMENTATION:
         return
     # Adaptation does not change a frozen backbone's features.
-    if inputs.sources and inputs.target is not None and not find_linear_head(model):
+    if inputs.sources and inputs.target is not None and not result.comparison.task.backbone:
         yield "embedding", plots.embedding(model, source, target)
     if any(layer.group_size > 1 for layer in get_whitening_layers(model)):
         yield "correlation", plots.correlation(model, target)
@@ -141,7 +146,7 @@ def _create_figures(result: Result) -> Iterator[tuple[str, Any]]:
 
 
 def _encode_thumbnail(result: Result, index: int) -> str:
-    image = create_image(result.inputs.target.stored_columns[0][index : index + 1][0])
+    image = create_image(get_image_dataset(result.inputs.target).images[index : index + 1][0])
     image.thumbnail(_THUMBNAIL_SIZE)
     return _encode_image(image)
 

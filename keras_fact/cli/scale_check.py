@@ -6,7 +6,8 @@ import keras
 import numpy as np
 
 from keras_fact.data import crop_randomly
-from keras_fact.models import OutputSpec, features, inspection, value_range
+from keras_fact.data.image_dataset import get_image_dataset
+from keras_fact.models import OutputSpec, heads, value_range
 from keras_fact.scoring.metrics import predict_probabilities
 
 _ADVICE = (
@@ -23,13 +24,11 @@ def check_pixel_scale(model: keras.Model, spec: OutputSpec, dataset: Any, use_la
     if spec.is_per_pixel:
         size = [x or _CROP_SIZE for x in model.inputs[0].shape[1:3]]
         dataset = crop_randomly(dataset, size, _CROP_COUNT)
-    images, *labels = dataset.stored_columns
+    images, *labels = get_image_dataset(dataset).columns
     rows = np.random.default_rng(0).permutation(len(images))[:_SAMPLE_SIZE]
     pixels = images[rows].astype("float32")
     value_range.check_model_range(model, pixels, _ADVICE)
-    bias = getattr(features.find_head(model), "bias", None)
-    is_new = inspection.is_untrained(model) or (bias is not None and not bias.numpy().any())
-    if is_new or spec.task == "regression":
+    if not heads.is_trained(model) or spec.task == "regression":
         return
     raw, scaled = (
         predict_probabilities(model, x, spec).reshape(-1, spec.class_count)

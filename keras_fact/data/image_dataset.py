@@ -33,35 +33,37 @@ class ImageDataset:
     image_paths: list[str] = dataclasses.field(default_factory=list)
 
     @property
-    def stored_columns(self) -> tuple[Column, ...]:
+    def columns(self) -> tuple[Column, ...]:
         """The images, and then any labels and weights."""
         return tuple(x for x in (self.images, self.labels, self.weights) if x is not None)
+
+    def get_labels(self) -> np.ndarray:
+        """Return all labels of a labeled domain, in memory."""
+        return self.columns[1][:]
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, index: int) -> Any:
         row = np.array([range(len(self))[index]])
-        image, *others = (column[row][0] for column in self.stored_columns)
+        image, *others = (column[row][0] for column in self.columns)
         return (image, *others) if others else image
 
     def to_tf_data(self) -> Any:
         """Return an unbatched `tf.data.Dataset` of the rows or, without TensorFlow, `self`."""
         if not tf_data.IS_AVAILABLE:
             return self
-        dataset = tf_data.from_columns(self.stored_columns)
+        dataset = tf_data.from_columns(self.columns)
         dataset.image_dataset = self
-        for name in "class_names", "preprocessing", "image_paths", "stored_columns":
-            setattr(dataset, name, getattr(self, name))
+        # The attributes that the manual shows.
+        dataset.class_names, dataset.preprocessing = self.class_names, self.preprocessing
         return dataset
 
 
 def find_image_dataset(data: Any) -> ImageDataset | None:
     """Return the record behind a reader's result, or `None` for any other data."""
     dataset = getattr(data, "image_dataset", data)
-    if isinstance(dataset, ImageDataset):
-        return dataset
-    return ImageDataset(*data.stored_columns) if hasattr(data, "stored_columns") else None
+    return dataset if isinstance(dataset, ImageDataset) else None
 
 
 def get_image_dataset(data: Any) -> ImageDataset:

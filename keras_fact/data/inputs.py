@@ -116,7 +116,7 @@ def create_shape_error(name: str) -> ValueError:
 
 def _get_columns(data: Any) -> Any:
     """Return the columns of a reader's dataset, and arrays as they are."""
-    return data if (dataset := find_image_dataset(data)) is None else dataset.stored_columns
+    return data if (dataset := find_image_dataset(data)) is None else dataset.columns
 
 
 def _iterate_elements(data: Any, name: str, labeled: bool) -> Iterator[Any]:

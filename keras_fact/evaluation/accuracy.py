@@ -5,11 +5,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_fact.adaptation.adapt import prepare_adaptation
-from keras_fact.adaptation.candidates import UNCHANGED
+from keras_fact.adaptation.candidate import get_baseline
+from keras_fact.adaptation.pipeline import generate_candidates
+from keras_fact.adaptation.problem import create_problem
+from keras_fact.adaptation.tasks.classification import Classification
 from keras_fact.data import inputs
 from keras_fact.evaluation.shift import SIGNIFICANCE_LEVEL, detect_shift
-from keras_fact.models import OutputSpec
 from keras_fact.scoring.metrics import predict_probabilities, score_model
 from keras_fact.selection import AccuracyEstimate, estimates
 
@@ -61,21 +62,22 @@ def estimate_accuracy(
     if validation_data is not None and not inputs.has_labels(validation_data):
         raise ValueError("`validation_data` needs labels. Pass `(images, labels)`, or omit it.")
     arguments: dict[str, Any] = {"from_logits": from_logits, "steps": steps, "verbose": verbose}
-    factory, target = prepare_adaptation(model, images, support_set=support_set, **arguments)
-    if support := target.support_set:
-        spec = OutputSpec.from_model(model, from_logits)
+    problem = create_problem(model, None, images, support_set=support_set, **arguments)
+    if not isinstance(task := problem.task, Classification):
+        raise ValueError("An accuracy needs one class per image. For masks or values, use `adapt`.")
+    if support := task.support:
         is_correct = (
-            predict_probabilities(model, support.images, spec).argmax(axis=1) == support.labels
+            predict_probabilities(model, support.images, task.spec).argmax(axis=1) == support.labels
         )
         return estimates.estimate_with_labels(is_correct, np.asarray(support.weights))
-    if validation_data is not None and len(target.images) >= _MIN_TESTED_IMAGE_COUNT:
+    if validation_data is not None and len(task.target_sample) >= _MIN_TESTED_IMAGE_COUNT:
         score = score_model(model, validation_data, from_logits)
         if (count := score.image_counts.sum()) >= _MIN_TESTED_IMAGE_COUNT:
-            shift = detect_shift(model, validation_data, target.images, from_logits=from_logits)
+            shift = detect_shift(
+                model, validation_data, task.target_sample, from_logits=from_logits
+            )
             if shift.p_value > SIGNIFICANCE_LEVEL:
                 is_correct = np.arange(count) < score.correct_counts.sum()
                 return estimates.estimate_with_labels(is_correct, np.ones(count))
-    candidates = [x.predictions for x in factory.create_candidates(UNCHANGED, history={}).values()]
-    return estimates.estimate_without_labels(
-        candidates[0], candidates, estimates.load_regressions(factory.constants_prefix)
-    )
+    candidates = generate_candidates(problem)
+    return task.estimate_accuracy(get_baseline(candidates), candidates)

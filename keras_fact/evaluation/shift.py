@@ -81,10 +81,10 @@ def detect_shift(
                 f"each domain. Received: {role} with {len(sample)} images in "
                 f"{len(samples[role])} groups. Add images of other scenes."
             )
-    predictor = Predictor(convert(model, layers=[]), OutputSpec.from_model(model, from_logits))
+    predictor = Predictor(OutputSpec.from_model(model, from_logits))
     images = np.concatenate(list(samples.values()))
     is_target = np.arange(len(images)) >= len(samples["source"])
-    descriptors = predictor.predict(images)[1], describe_pixels(images)
+    descriptors = predictor.predict(convert(model, layers=[]), images)[1], describe_pixels(images)
     return compare_samples(descriptors, is_target, rng)
 
 

@@ -13,6 +13,7 @@ from keras_fact.models import graph
 from keras_fact.validation import check_choice
 
 _MAX_COLOR_CHANNELS = 4
+_LARGE_PARAMETER_COUNT = 2_000_000
 
 
 def unwrap_trainer(model: keras.Model) -> keras.Model:
@@ -79,6 +80,11 @@ def select_early_layers(layers: Sequence[DomainWhitening]) -> list[DomainWhiteni
     Their statistics mostly carry the images' style. Those of deeper layers carry the class prior.
     """
     return [x for x in layers[: math.ceil(len(layers) / 4)] if x.input_spec.ndim > 2]
+
+
+def is_large(model: keras.Model) -> bool:
+    """Return whether `model` has the size of a pretrained backbone."""
+    return model.count_params() > _LARGE_PARAMETER_COUNT
 
 
 def has_statistics(model: keras.Model) -> bool:

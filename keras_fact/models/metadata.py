@@ -55,15 +55,13 @@ class ModelMetadata:
         class_names: The name of each class, in output order.
         task: As in `OutputSpec`, from the loss of the model that this one is a copy of.
         from_logits: Likewise.
-        unknown_threshold: The known score below which an image is flagged, after calibration.
-        head_name: The last layer with weights, to which the four attributes above refer.
+        head_name: The last layer with weights, to which the three attributes above refer.
     """
 
     preprocessing: PreprocessingSpec = dataclasses.field(default_factory=PreprocessingSpec)
     class_names: tuple[str, ...] | None = None
     task: str | None = None
     from_logits: bool | None = None
-    unknown_threshold: float | None = None
     head_name: str | None = None
 
     @classmethod
@@ -72,7 +70,9 @@ class ModelMetadata:
             return {key: tuple(x) if isinstance(x, list) else x for key, x in values.items()}
 
         preprocessing: Any = PreprocessingSpec(**restore_tuples(config["preprocessing"]))
-        return cls(**restore_tuples(config) | {"preprocessing": preprocessing})
+        values = restore_tuples(config) | {"preprocessing": preprocessing}
+        values.pop("unknown_threshold", None)  # Format version 2 has this field.
+        return cls(**values)
 
 
 @keras.saving.register_keras_serializable(package="keras_fact")

@@ -12,8 +12,6 @@ from keras_fact.models import OutputSpec, get_metadata, predict_outputs
 
 # Returns `model.predict(images)`, by any means.
 PredictFunction = Callable[[keras.Model, Any], np.ndarray]
-# A model that recognizes less of a domain than this, above chance, has yet to learn it.
-_MIN_KAPPA = 0.25
 
 
 class Score(NamedTuple):
@@ -69,16 +67,6 @@ def check_class_indices(labels: np.ndarray, class_count: int, name: str) -> np.n
             f"{labels.max()}. Use whole numbers from 0, or one-hot labels."
         )
     return labels.ravel().astype(int)
-
-
-def is_above_chance(predicted: np.ndarray, labels: np.ndarray) -> bool:
-    """Return whether Cohen's kappa between the two arrays of classes shows a trained model."""
-    counts = [
-        np.bincount(x, minlength=max(predicted.max(), labels.max()) + 1)
-        for x in (predicted, labels)
-    ]
-    chance = counts[0] @ counts[1] / len(labels) ** 2
-    return bool(np.mean(predicted == labels) - chance > _MIN_KAPPA * (1 - chance))
 
 
 def find_copies(images: Any, others: Iterable[np.ndarray]) -> np.ndarray:

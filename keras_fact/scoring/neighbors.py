@@ -1,6 +1,7 @@
 """Nearest-neighbor graphs over unlabeled images: similar images should get the same class."""
 
 import numpy as np
+from sklearn.neighbors import NearestNeighbors
 
 _MIN_NEIGHBOR_COUNT, _MAX_NEIGHBOR_COUNT, _IMAGES_PER_NEIGHBOR = 2, 10, 25
 _PROPAGATION_STEPS = 10
@@ -12,11 +13,10 @@ def find_neighbors(features: np.ndarray) -> np.ndarray:
     The count grows from 2 to 10 with the number of images.
     """
     count = np.clip(len(features) // _IMAGES_PER_NEIGHBOR, _MIN_NEIGHBOR_COUNT, _MAX_NEIGHBOR_COUNT)
-    centered = features - features.mean(axis=0)
-    directions = centered / (np.linalg.norm(centered, axis=1, keepdims=True) + 1e-12)
-    distances = -directions @ directions.T
-    np.fill_diagonal(distances, np.inf)
-    return np.argpartition(distances, min(count, len(features) - 1), axis=1)[:, :count]
+    if len(features) < 2:
+        return np.zeros((len(features), 1), int)
+    index = NearestNeighbors(n_neighbors=min(count, len(features) - 1), metric="cosine")
+    return index.fit(features - features.mean(axis=0)).kneighbors(return_distance=False)
 
 
 def propagate_labels(probabilities: np.ndarray, neighbors: np.ndarray, weight: float) -> np.ndarray:

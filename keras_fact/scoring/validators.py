@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.stats import entropy
 
 
 def compute_target_scores(clean: np.ndarray, augmented: np.ndarray) -> dict[str, float]:
@@ -10,14 +11,9 @@ def compute_target_scores(clean: np.ndarray, augmented: np.ndarray) -> dict[str,
     max_entropy = math.log(clean.shape[1])
     classes = clean.argmax(axis=1)
     joint = clean.astype("float64").T @ augmented
-    marginal_entropies = _compute_entropy(joint.sum(axis=0)) + _compute_entropy(joint.sum(axis=1))
+    marginal_entropies = entropy(joint.sum(axis=0)) + entropy(joint.sum(axis=1))
     return {
-        "target_score": (marginal_entropies - _compute_entropy(joint)) / max_entropy,
-        "target_balance": _compute_entropy(np.bincount(classes)) / max_entropy,
+        "target_score": float(marginal_entropies - entropy(joint.ravel())) / max_entropy,
+        "target_balance": float(entropy(np.bincount(classes))) / max_entropy,
         "target_agreement": float(np.mean(classes == augmented.argmax(axis=1))),
     }
-
-
-def _compute_entropy(counts: np.ndarray) -> float:
-    proportions = counts[counts > 0] / counts.sum()
-    return float(np.sum(proportions * np.log(1 / proportions)))

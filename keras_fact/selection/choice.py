@@ -53,31 +53,47 @@ def is_informative(evidence: Evidence, assumption: Assumption, min_reference_kap
     return assumption == Assumption.GIVEN_PRIOR or evidence.reference_kappa >= min_reference_kappa
 
 
-def choose_without_labels(candidates: Sequence[Predictions], rule: Rule) -> Choice:
-    """Return the boldest candidate that the evidence supports, or else the baseline, the first."""
-    boldness, supported = list(Assumption), []
+def compute_unlabeled_gains(candidates: Sequence[Predictions], rule: Rule) -> np.ndarray:
+    """Return the evidence for each classifier, of which the first is the baseline.
+
+    Among those that the evidence supports, the one with the strongest assumption has the most.
+    """
+    gains = np.full(len(candidates), -1.0)
     for index, candidate in enumerate(candidates[1:], 1):
         evidence = compute_evidence(candidate, candidates)
-        if not is_informative(evidence, candidate.assumption, rule.min_reference_kappa):
-            continue
         scores = evidence._asdict() | {"bias": 1}
-        weights = rule.coefficients[candidate.assumption]
-        if (log_odds := sum(weight * scores[name] for name, weight in weights.items())) > 0:
-            supported.append((boldness.index(candidate.assumption), log_odds, index))
-    is_changed = [not np.array_equal(x.classes, candidates[0].classes) for x in candidates]
+        weights = rule.coefficients.get(candidate.assumption, {})
+        log_odds = sum(weight * scores[name] for name, weight in weights.items())
+        if log_odds > 0 and is_informative(
+            evidence, candidate.assumption, rule.min_reference_kappa
+        ):
+            assumption_rank = list(Assumption).index(candidate.assumption)
+            gains[index] = assumption_rank + log_odds / (1 + log_odds)
+    is_changed = np.array([np.any(x.classes != candidates[0].classes) for x in candidates])
     # A winner that changes no prediction gains nothing over the user's own model.
-    if supported and is_changed[index := max(supported)[-1]]:
-        return Choice(index, is_decided=True)
-    return Choice(0, is_decided=not any(is_changed))
+    return np.where(is_changed, gains if is_changed[gains.argmax()] else -1, 0)
 
 
-def choose_with_labels(
-    probabilities: np.ndarray, labels: np.ndarray, label_free: Choice, rule: Rule
+def compute_label_score(probabilities: np.ndarray, labels: np.ndarray, rule: Rule) -> float:
+    """Return the log-likelihood of noisy `labels`, which says more than a count of correct ones."""
+    return float(np.log(rule.label_noise + probabilities[np.arange(len(labels)), labels]).sum())
+
+
+def choose_candidate(
+    unlabeled_gains: np.ndarray,
+    support_scores: Sequence[float] | None = None,
+    evidence_weight: float = 0,
 ) -> Choice:
-    """Return the candidate under which `labels` are most likely, with a bonus for `label_free`.
+    """Return the candidate with the best score on the labels or, without any, the highest gain.
 
-    `probabilities`, as `(candidates, labels, classes)`, say more than counts of correct ones.
+    Args:
+        unlabeled_gains: Positive where the evidence favors a candidate over the baseline, negative
+            where it does not, and 0 for the baseline, which is first, and for its equals.
+        support_scores: Each candidate's score on the support set. Higher is better.
+        evidence_weight: What the candidate with the highest gain adds to its score.
     """
-    scores = np.log(rule.label_noise + probabilities[:, np.arange(len(labels)), labels]).sum(axis=1)
-    scores[label_free.candidate_index] += rule.evidence_weight
-    return Choice(int(scores.argmax()), is_decided=True)
+    index = int(np.argmax(unlabeled_gains))
+    if support_scores is None:
+        return Choice(index, is_decided=index > 0 or not np.any(unlabeled_gains))
+    bonus = evidence_weight * (np.arange(len(support_scores)) == index)
+    return Choice(int(np.argmax(support_scores + bonus)), is_decided=True)

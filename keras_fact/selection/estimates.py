@@ -53,9 +53,9 @@ def describe_agreement(
         products = [
             compute_agreement(x) * compute_consistency(x) for x in (baseline, reference, prior_free)
         ]
-        trust = max(compute_consistency(prior_free), 0) ** 8
-        inputs = [(1 - trust) * x for x in (1, own_kappa, *products)]
-        return "untrained", [trust * compute_agreement(prior_free), *inputs], spread
+        agreement_weight = max(compute_consistency(prior_free), 0) ** 8
+        inputs = [(1 - agreement_weight) * x for x in (1, own_kappa, *products)]
+        return "untrained", [agreement_weight * compute_agreement(prior_free), *inputs], spread
     if candidate.assumption in (Assumption.SOURCE_PRIOR, Assumption.UNIFORM_PRIOR):
         return (
             candidate.assumption,
@@ -63,8 +63,12 @@ def describe_agreement(
             spread,
         )
     # Self-training inflates the confidence, so that only values near 1 mean much.
-    certainty = candidate.confidence**4
-    inputs = [certainty, certainty * compute_consistency(reference), compute_agreement(baseline)]
+    sharpened_confidence = candidate.confidence**4
+    inputs = [
+        sharpened_confidence,
+        sharpened_confidence * compute_consistency(reference),
+        compute_agreement(baseline),
+    ]
     return candidate.assumption, [1, *inputs], spread
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Assumption(enum.StrEnum):
-    """What a candidate assumes about the target, from the most conservative to the boldest."""
+    """What a candidate assumes about the target, from the weakest assumption to the strongest."""
 
     NONE = "none"
     STYLE_SHIFT = "style shift"

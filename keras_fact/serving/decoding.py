@@ -1,5 +1,8 @@
 """Image files to pixels inside a TensorFlow graph, as `data.image_files` decodes them."""
 
+import functools
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from keras_fact.data.image_files import BIT_DEPTHS, MAX_PIXEL_COUNT
@@ -7,6 +10,13 @@ from keras_fact.models import PreprocessingSpec
 from keras_fact.serving import image_headers
 
 _PNG_BIT_DEPTH_OFFSET = 24
+
+
+@functools.cache
+def trace_decoder(spec: PreprocessingSpec, channels: int) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Return `decode_image` as a graph function. Tracing it takes longer than most models."""
+    decode = functools.partial(decode_image, spec=spec, channels=channels)
+    return tf.function(decode, input_signature=[tf.TensorSpec((), tf.string)], autograph=False)
 
 
 def decode_image(contents: tf.Tensor, spec: PreprocessingSpec, channels: int) -> tf.Tensor:

@@ -93,7 +93,7 @@ def export_for_serving(
         )
     import tensorflow as tf
 
-    from keras_fact.serving.decoding import decode_image
+    from keras_fact.serving.decoding import trace_decoder
     from keras_fact.serving.invalid_files import map_ignoring_errors, mask_invalid_rows
 
     path = Path(path)
@@ -145,7 +145,7 @@ def export_for_serving(
 
     @tf.function(input_signature=[tf.TensorSpec((), tf.string)], autograph=False)
     def decode(file: Tensor) -> Tensor:
-        image = decode_image(file, spec, shape[2] or 3) * scale + offset
+        image = trace_decoder(spec, shape[2] or 3)(file) * scale + offset
         return image if spec.image_size else predict(image[None])[0]
 
     def describe_rows(rows: Tensor) -> dict[str, Tensor]:

@@ -29,16 +29,15 @@ def create_color_classes():
         (lambda: create_blobs([1] * 4), None),
     ],
 )
-def test_an_augmentation_is_harmful_only_if_it_changes_what_decides_the_class(
+def test_an_augmentation_destroys_the_label_only_if_it_changes_what_decides_the_class(
     create_source, expected
 ):
     source = LabeledImages(*create_source())
     stack = [keras.layers.Conv2D(16, 4, 4, activation="relu"), keras.layers.Flatten()]
     model = keras.Sequential([keras.Input(source.images.shape[1:]), *stack, keras.layers.Dense(4)])
-    predictor = Predictor(model, OutputSpec.from_model(model))
-    features = predictor.predict(source.images)[1]
-    harmful = augmentation_check.find_harmful_augmentations(model, predictor, source, features)
-    assert expected in harmful if expected else harmful == []
+    predictor = Predictor(OutputSpec.from_model(model))
+    names = augmentation_check.find_label_destroying_augmentations(model, predictor, source)
+    assert expected in names if expected else names == []
 
 
 def test_an_augmenter_without_all_its_parts_is_the_identity():

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_fact as kf
-from keras_fact.adaptation.checkpoints import claim_backup
+from keras_fact.adaptation.checkpoints import validate_backup_fingerprint
 from tests.helpers import create_classifier, create_images, create_labeled_batch, needs_tensorflow
 
 X, Y = create_labeled_batch(200)
@@ -17,7 +17,7 @@ def create_checkpoint(directory, **overrides):
         "source": (X, Y),
         "target": X,
     }
-    claim_backup(directory, **arguments | overrides)
+    validate_backup_fingerprint(directory, **arguments | overrides)
     (directory / "latest.weights.h5").touch()
 
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_fact.adaptation.pseudo_labels import PriorBounds, create_pseudo_labels, scale_to_bounds
+from keras_fact.adaptation.pseudo_labels import PriorBounds, create_labelers, scale_to_bounds
 
 
 @given(st.integers(0, 999))
@@ -22,5 +22,6 @@ def test_a_class_with_a_prior_of_zero_gets_no_label():
 
 def test_neighbors_overrule_an_uncertain_prediction():
     probabilities = np.array([[0.4, 0.6], [0.9, 0.1], [0.9, 0.1]])
-    labels = create_pseudo_labels(probabilities, np.array([[1, 2], [0, 2], [0, 1]]), None)
+    labeler = create_labelers(2, None, None, is_frozen=False)[0]
+    labels = labeler.create_labels(probabilities, np.array([[1, 2], [0, 2], [0, 1]]))
     assert labels.argmax(1).tolist() == [0, 0, 0]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_fact.adaptation.self_training import SelfTrainer
+from keras_fact.adaptation.network_fitter import NetworkFitter
 from keras_fact.cli import commands
 from keras_fact.cli.model_files import wrap_model
 from keras_fact.cli.options import Options
@@ -57,11 +57,12 @@ def test_the_review_loop_reuses_candidates_and_keeps_labels_and_text(monkeypatch
     ]
     text = "\r\n".join(["path;label;review_weight", *lines]).replace(";=", ";'=").encode("cp1252")
     Path("out/review.csv").write_bytes(text)
-    train = SelfTrainer.train
+    support_sets, train = [], NetworkFitter._train
     monkeypatch.setattr(
-        SelfTrainer, "train", lambda self, bounds, support: train(self, bounds, support)
+        NetworkFitter, "_train", lambda *args: support_sets.append(args[2]) or train(*args)
     )
     run_command("adapt", ["=north"], ["out/review.csv"], **settings)
+    assert None not in support_sets
     assert "15 labels" in json.loads(Path("out/metrics.json").read_text())["reason"]
     assert Path("out/review.csv").read_bytes() == text
     assert sorted(x.parent.name for x in Path("out/serving").rglob("saved_model.pb")) == ["1", "2"]
@@ -72,7 +73,6 @@ def test_the_review_loop_reuses_candidates_and_keeps_labels_and_text(monkeypatch
     assert "cannot identify" in predictions.pop("'=north/a/broken.png")["error"]
     expected = [Path(path).parent.name.replace("=", "'=") for path in predictions]
     assert [row["prediction"] for row in predictions.values()] == expected
-    assert sum(row["is_unknown"] == "True" for row in predictions.values()) in (3, 4, 5)
 
     run_command(
         "check", ["=north"], ["out/review.csv"], source=["source"], output="out", labelled=False

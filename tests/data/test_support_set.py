@@ -3,6 +3,7 @@ import pytest
 from keras import layers
 
 import keras_fact as kf
+from keras_fact.data.image_dataset import get_image_dataset
 from keras_fact.data.sampler import BatchSampler
 from keras_fact.data.support_set import read_class_prior, read_support_set
 from tests import reference
@@ -55,7 +56,7 @@ def test_an_invalid_support_set_is_refused(support_set, message):
 def test_the_classes_of_a_support_directory_are_matched_by_name(tmp_path):
     write_images(tmp_path, "dog/1.png", "fox/1.png")
     dataset = kf.data.from_folders(tmp_path, 4)
-    images = dataset.stored_columns[0][:]
+    images = get_image_dataset(dataset).images[:]
     assert read_support_set(dataset, images, 3, NAMES).labels.tolist() == [1, 2]
     with pytest.raises(ValueError, match="'fox'"):
         read_support_set(dataset, images, 2, NAMES[:2])

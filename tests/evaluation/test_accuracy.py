@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from keras_fact import selection
-from keras_fact.adaptation.self_training import SelfTrainer
+from keras_fact.adaptation.network_fitter import NetworkFitter
 from keras_fact.evaluation import estimate_accuracy
 from keras_fact.selection.estimates import estimate_with_labels
 from tests.helpers import compute_accuracy, create_blobs, get_trained_blob_classifier
@@ -36,6 +36,6 @@ def test_the_interval_covers_the_accuracy_with_and_without_a_shift(monkeypatch):
     validation_data = create_blobs([1] * 4, 200, seed=2)
     shifted = estimate_accuracy(model, 0.2 * x + 2, validation_data, steps=16)
     assert shifted.low <= compute_accuracy(model, 0.2 * x + 2, y) <= shifted.high < 0.9
-    monkeypatch.delattr(SelfTrainer, "train")
+    monkeypatch.delattr(NetworkFitter, "fit_to_labels")
     unshifted = estimate_accuracy(model, x, validation_data)
     assert 0.95 < unshifted.low <= compute_accuracy(model, x, y) <= unshifted.high + 1e-9

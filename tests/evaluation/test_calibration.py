@@ -5,7 +5,7 @@ from keras import layers
 
 import keras_fact as kf
 from keras_fact.layers import DomainWhitening
-from keras_fact.models import OutputSpec, get_metadata
+from keras_fact.models import OutputSpec
 from keras_fact.scoring.metrics import predict_probabilities
 from tests.helpers import assert_close, create_images
 
@@ -34,11 +34,6 @@ def test_confidence_equals_accuracy_after_folding_and_saving(create_head, tmp_pa
     probabilities = predict_probabilities(folded, x, spec)
     assert_close(probabilities.argmax(1), classes)
     assert probabilities.max(1).mean() == pytest.approx(0.7, abs=1e-3)
-    is_unknown = (
-        spec.compute_known_scores(folded.predict(x, verbose=0))
-        < get_metadata(folded).unknown_threshold
-    )
-    assert np.sum(is_unknown) == 5
 
 
 def test_a_head_that_is_not_linear_in_its_weights_is_refused():
@@ -47,3 +42,9 @@ def test_a_head_that_is_not_linear_in_its_weights_is_refused():
         kf.evaluation.calibrate(
             model, (create_images(30, shape=(4, 4, 1)), np.arange(30) % 3), from_logits=True
         )
+
+
+def test_images_without_labels_are_refused():
+    model = create_overconfident_model(layers.Dense(3))
+    with pytest.raises(ValueError, match="needs labels"):
+        kf.evaluation.calibrate(model, create_images(30, shape=(4, 4, 1)))

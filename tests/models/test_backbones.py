@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import keras_fact as kf
-from keras_fact.adaptation.frozen.backbone import find_linear_head
+from keras_fact.adaptation.features.extractor import find_linear_head
 from keras_fact.models import backbones, graph
 from keras_fact.objectives import FACT
 from tests import reference

@@ -20,6 +20,10 @@ def create_predictions(assumption, classes, labels):
     return Predictions(assumption, probabilities, probabilities, find_neighbors(features))
 
 
+def choose_without_labels(candidates):
+    return selection.choose_candidate(selection.compute_unlabeled_gains(candidates, RULE))
+
+
 def add_errors(labels, fraction):
     rng = np.random.default_rng(1)
     return np.where(rng.random(len(labels)) < fraction, rng.permutation(labels), labels)
@@ -45,7 +49,7 @@ def test_a_candidate_that_makes_clusters_consistent_is_chosen():
         create_predictions(Assumption.STYLE_SHIFT_ONLY, add_errors(labels, 0.15), labels),
         create_predictions(Assumption.SOURCE_PRIOR, labels, labels),
     ]
-    assert selection.choose_without_labels(candidates, RULE) == Choice(2, is_decided=True)
+    assert choose_without_labels(candidates) == Choice(2, is_decided=True)
 
 
 def test_a_candidate_that_splits_clusters_to_fill_absent_classes_is_refused():
@@ -54,7 +58,7 @@ def test_a_candidate_that_splits_clusters_to_fill_absent_classes_is_refused():
         create_predictions(Assumption.NONE, add_errors(labels, 0.1), labels),
         create_predictions(Assumption.SOURCE_PRIOR, np.arange(IMAGE_COUNT) % CLASS_COUNT, labels),
     ]
-    assert selection.choose_without_labels(candidates, RULE) == Choice(0, is_decided=False)
+    assert choose_without_labels(candidates) == Choice(0, is_decided=False)
 
 
 def test_nothing_is_supported_if_the_reference_finds_no_clusters():
@@ -64,19 +68,20 @@ def test_nothing_is_supported_if_the_reference_finds_no_clusters():
         create_predictions(Assumption.STYLE_SHIFT_ONLY, add_errors(labels, 0.5), labels),
         create_predictions(Assumption.SOURCE_PRIOR, labels, labels),
     ]
-    assert selection.choose_without_labels(candidates, RULE) == Choice(0, is_decided=False)
+    assert choose_without_labels(candidates) == Choice(0, is_decided=False)
 
 
 def test_equal_predictions_leave_nothing_to_decide():
     labels = np.arange(IMAGE_COUNT) % CLASS_COUNT
     candidates = [create_predictions(x, labels, labels) for x in list(Assumption)[:2]]
-    assert selection.choose_without_labels(candidates, RULE) == Choice(0, is_decided=True)
+    assert choose_without_labels(candidates) == Choice(0, is_decided=True)
 
 
 @pytest.mark.parametrize(("correct_counts", "expected"), [((5, 15), 1), ((15, 5), 0), ((9, 9), 1)])
 def test_labels_overrule_the_label_free_choice_unless_they_tie(correct_counts, expected):
     probabilities = np.stack([np.eye(2)[np.int32(np.arange(20) >= x)] for x in correct_counts])
-    choice = selection.choose_with_labels(probabilities, np.zeros(20, int), Choice(1, True), RULE)
+    scores = [selection.compute_label_score(x, np.zeros(20, int), RULE) for x in probabilities]
+    choice = selection.choose_candidate(np.array([0, 1]), scores, RULE.evidence_weight)
     assert choice == Choice(expected, is_decided=True)
 
 

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
+from tests.training.trainers import create_eager_trainer
 
 import keras_fact as kf
 from keras_fact.objectives import FACT
@@ -15,7 +16,6 @@ from tests.helpers import (
     fit_model,
     write_images,
 )
-from tests.training.trainers import create_eager_trainer
 
 tf = pytest.importorskip("tensorflow")
 from tests.serving.images import (  # noqa: E402

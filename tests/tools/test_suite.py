@@ -34,7 +34,7 @@ def test_drawn_rows_follow_their_mix(mix, class_count, largest_proportion):
 
 def test_a_saved_run_keeps_its_candidates_and_scores_without_the_labeled_rows(tmp_path):
     predictions = Predictions(Assumption.NONE, np.eye(4), np.eye(4), np.zeros((4, 2), int))
-    run = saved_runs.SavedRun(np.array([0, 1, 0, 0]), {"unchanged": np.arange(4)}, [predictions], 1)
+    run = saved_runs.SavedRun(np.array([0, 1, 0, 0]), {"unchanged": np.arange(4)}, [predictions])
     saved_runs.save_run(tmp_path / "run.npz", run)
     loaded = saved_runs.load_run(tmp_path / "run.npz")
     np.testing.assert_equal(loaded, run)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import keras_fact as kf
-from keras_fact.adaptation.frozen.backbone import FrozenBackbone
-from keras_fact.adaptation.recipe import METHODS
+from keras_fact.adaptation.features.extractor import FrozenBackbone
+from keras_fact.adaptation.methods import METHODS
 from keras_fact.models import OutputSpec, backbones, precision
 from tools.benchmarks import fixtures
 from tools.benchmarks.timing import run_in_subprocess, time_steps

@@ -1,10 +1,10 @@
-"""The tables of accuracy estimates, calibration and shift detection."""
+"""The tables of accuracy estimates and shift detection."""
 
 from collections.abc import Sequence
 from statistics import mean
 
 from tools.records import Record
-from tools.rendering.markdown import MISSING, format_table, format_task
+from tools.rendering.markdown import MISSING, format_table
 
 _METHODS = "without labels", "thresholded confidence", "20 labels"
 
@@ -19,19 +19,6 @@ def render_estimates(records: Sequence[Record]) -> str:
                 title = f"{'Held out' if is_held_out else 'Tuning'}, {method}"
                 rows.append([title, str(len(scores)), *cells, *[MISSING] * (3 - len(cells))])
     return format_table(["Estimate", "Scenarios", "Mean error", "Coverage", "Mean width"], rows)
-
-
-def render_calibration(records: Sequence[Record]) -> str:
-    groups = {
-        "Tuning": [x for x in records if not x["is_held_out"]],
-        "Held out": [x for x in records if x["is_held_out"]],
-    } | {format_task(x["task"]): [x] for x in records if x["task"].startswith("resnet")}
-    rows = [
-        [title, *(f"{mean(x['calibration_errors'][index] for x in group):.3f}" for index in (0, 1))]
-        for title, group in groups.items()
-        if group
-    ]
-    return format_table(["Calibration error", "Before", "After"], rows)
 
 
 def render_shift(records: Sequence[Record]) -> str:

@@ -1,10 +1,10 @@
-"""The table of `tools.label_shift`."""
+"""The tables of the label-shift suite."""
 
 from collections.abc import Sequence
 from statistics import mean
 
 from tools.records import Record
-from tools.rendering.markdown import MISSING, format_table, format_task
+from tools.rendering.markdown import MISSING, format_table, format_task, group_records
 
 _ROWS = {
     "adapt": "`adapt`",
@@ -13,8 +13,6 @@ _ROWS = {
     "compare-prior": "`compare`, true prior",
     "adapt-labels": "`adapt`, 20 labels",
     "compare-labels": "`compare`, 20 labels",
-    "fit": "`fit` with `MEC()`",
-    "fit-0.5": "the same in 0.5",
 }
 _HEADER = (
     "Scenarios",
@@ -36,22 +34,13 @@ def render_summary(records: Sequence[Record], is_held_out: bool) -> str:
                 _format_kept([x["gains"][name] for x in selected if _is_whole(x) == is_whole])
                 for is_whole in (True, False)
             )
-            loss_counts = (str(sum(gain < -limit for gain in gains)) for limit in (2, 5))
-            rows.append(
-                [
-                    title,
-                    str(len(gains)),
-                    f"{mean(gains):.1f}",
-                    *kept,
-                    *loss_counts,
-                    f"{min(gains):.1f}",
-                ]
-            )
+            summary = [title, str(len(gains)), f"{mean(gains):.1f}"]
+            rows.append([*summary, *kept, *_format_losses(gains)])
     return format_table(["Held out" if is_held_out else "Tuning", *_HEADER], rows)
 
 
 def render_whole_targets(records: Sequence[Record]) -> str:
-    names = "adapt", "compare", "fit"
+    names = "adapt", "compare"
     rows = [
         [
             format_task(record["task"]) + "*" * record["is_held_out"],
@@ -62,6 +51,18 @@ def render_whole_targets(records: Sequence[Record]) -> str:
         for record in filter(_is_whole, records)
     ]
     return format_table(["Pair", "Unchanged", *(f"`{x}`" for x in names), "Best"], rows)
+
+
+def render_guard(records: Sequence[Record]) -> str:
+    rows = []
+    for method, runs in group_records(records, "method").items():
+        gains = [x["gain"] for x in runs]
+        rows.append([f"`{method}`", str(len(gains)), f"{mean(gains):.1f}", *_format_losses(gains)])
+    return format_table(["`fit` with `MEC()`", *_HEADER[:2], *_HEADER[4:]], rows)
+
+
+def _format_losses(gains: Sequence[float]) -> list[str]:
+    return [*(str(sum(gain < -limit for gain in gains)) for limit in (2, 5)), f"{min(gains):.1f}"]
 
 
 def _is_whole(record: Record) -> bool:

@@ -1,4 +1,4 @@
-"""Fits and scores the estimates of accuracy, and the calibration that follows from them."""
+"""Fits and scores the estimates of accuracy."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_fact import selection
-from keras_fact.adaptation import confidence
-from keras_fact.adaptation.comparison import REVIEW_COUNT
+from keras_fact.adaptation.tasks.task import Task
 from keras_fact.selection import estimates
 from tools.records import Record
 from tools.suite import scoring
@@ -17,7 +16,7 @@ from tools.suite.saved_runs import SavedRun
 _FITTED_COVERAGE = 0.93
 # A trained candidate counts as a winner if it is this near the best one.
 _MAX_WINNER_REGRET = 0.03
-_REWEIGHTING_STEPS, _MIN_RESIDUAL, _BIN_COUNT = 10, 0.03, 15
+_REWEIGHTING_STEPS, _MIN_RESIDUAL = 10, 0.03
 
 
 def fit_regressions(runs: Sequence[SavedRun]) -> dict[str, Any]:
@@ -50,7 +49,7 @@ def score_estimates(
     labels = run.labels[: len(baseline.classes)]
     is_correct = baseline.classes == labels
     weights = 1 / selection.compute_review_probabilities(
-        np.stack([x.classes for x in run.candidates]), REVIEW_COUNT
+        np.stack([x.classes for x in run.candidates]), Task.review_count
     )
     labeled = [
         estimates.estimate_with_labels(is_correct[rows], weights[rows])
@@ -65,34 +64,13 @@ def score_estimates(
     if validation:
         error = abs(estimate_by_threshold(baseline.probabilities, *validation) - accuracy)
         scores["thresholded confidence"] = [round(100 * error, 1)]
-
-    index = selection.choose_without_labels(
-        run.candidates, selection.Rule.load(prefix)
-    ).candidate_index
-    chosen = run.candidates[index]
-    log_probabilities = np.log(np.maximum(chosen.probabilities, 1e-30))
-    estimate = estimates.estimate_without_labels(chosen, run.candidates, regressions)
-    # `adapt` does not calibrate the baseline.
-    factor = confidence.find_logit_factor(log_probabilities, estimate.value) if index else 1
-    errors = [
-        compute_calibration_error(confidence.scale_logits(log_probabilities, x), labels)
-        for x in (1, factor)
-    ]
-    return {"estimates": scores, "calibration_errors": [round(x, 3) for x in errors]}
+    return {"estimates": scores}
 
 
 def estimate_by_threshold(target: np.ndarray, source: np.ndarray, labels: np.ndarray) -> float:
     """Return the average thresholded confidence (Garg et al., 2022), from probabilities."""
     threshold = np.quantile(source.max(axis=1), np.mean(source.argmax(axis=1) != labels))
     return float(np.mean(target.max(axis=1) >= threshold))
-
-
-def compute_calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    """Return the expected calibration error, over 15 bins of equal width."""
-    confidences = probabilities.max(axis=1)
-    gaps = confidences - (probabilities.argmax(axis=1) == labels)
-    bins = np.minimum(confidences * _BIN_COUNT, _BIN_COUNT - 1).astype(int)
-    return float(np.abs(np.bincount(bins, gaps)).sum() / len(labels))
 
 
 def _score_intervals(

@@ -6,9 +6,9 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_fact.adaptation.frozen.backbone import FrozenBackbone
-from keras_fact.adaptation.frozen.heads import LabeledRows
-from keras_fact.adaptation.frozen.probe import extract_views
+from keras_fact.adaptation.features.discriminant import LabeledRows
+from keras_fact.adaptation.features.extractor import FrozenBackbone
+from keras_fact.adaptation.features.head_fitter import extract_views
 from keras_fact.conversion.convert import convert
 from keras_fact.models import OutputSpec, backbones
 from tools import datasets

@@ -1,15 +1,14 @@
 """The label-shift scenarios for a frozen backbone, as the library's heads on cached features."""
 
-import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from keras_fact.adaptation.frozen import heads
-from keras_fact.adaptation.frozen.candidates import train_heads
-from keras_fact.adaptation.frozen.heads import LabeledRows, Moments
+from keras_fact.adaptation.features.discriminant import HeadTrainer, LabeledRows
+from keras_fact.adaptation.features.head_fitter import fit_probe
+from keras_fact.adaptation.pseudo_labels import create_labelers
 from keras_fact.selection import Assumption, Predictions
 from tools.suite import fitting, scenarios
 from tools.suite.frozen_domains import load_views
@@ -75,13 +74,14 @@ def execute_run(name: str, scenario: Scenario, data_dir: Path) -> SavedRun:
     features, one_hot = (x[rows] for x in target)
     sample = features[: scenarios.SMALL_TARGET_SIZE if scenario.mix == SMALL_TARGET else None]
 
-    start = time.process_time()
-    baseline = heads.fit_head(Moments.pool_views(views), views[0].features)
+    baseline = fit_probe(views)
     prior = one_hot.mean(axis=0) if name.endswith("prior") else None
-    trained, trainer = train_heads(baseline, views * name.startswith("compare"), sample, prior)
+    trainer = HeadTrainer(baseline, views * name.startswith("compare"), sample)
+    labelers = create_labelers(one_hot.shape[1], prior, None, is_frozen=True)
+    trained = {Assumption.NONE: baseline} | {x.assumption: trainer.train(x) for x in labelers}
     candidates = [
         Predictions(assumption, p := head.compute_probabilities(sample), p[:0], trainer.neighbors)
         for assumption, head in trained.items()
     ]
     classes = {str(key): x.compute_logits(features).argmax(axis=1) for key, x in trained.items()}
-    return SavedRun(one_hot.argmax(axis=1), classes, candidates, time.process_time() - start)
+    return SavedRun(one_hot.argmax(axis=1), classes, candidates)

@@ -17,14 +17,12 @@ class SavedRun(NamedTuple):
     Attributes:
         labels: The test labels. They begin with those of the sample in `candidates`.
         classes: Each model's predicted class for each label, by name.
-        candidates: What the choice sees of each model. A plain `fit` has none.
-        seconds: The CPU time of the run.
+        candidates: What the choice sees of each model.
     """
 
     labels: np.ndarray
     classes: dict[str, np.ndarray]
     candidates: list[Predictions]
-    seconds: float
 
     def compute_accuracies(self, excluded_rows: np.ndarray | None = None) -> np.ndarray:
         """Return each model's accuracy, in percent."""
@@ -39,7 +37,7 @@ def get_path(directory: Path, run: str, scenario: Scenario) -> Path:
 
 
 def save_run(path: Path, run: SavedRun) -> None:
-    arrays: dict = {"labels": run.labels, "seconds": run.seconds}
+    arrays: dict = {"labels": run.labels}
     for name, predictions in zip(run.classes, run.candidates, strict=False):
         arrays |= {f"{name}/{field}": value for field, value in predictions._asdict().items()}
     arrays |= {f"{name}/classes": classes for name, classes in run.classes.items()}
@@ -59,7 +57,7 @@ def load_run(path: Path) -> SavedRun:
             if f"{name}/neighbors" in arrays
         ]
         classes = {name: arrays[f"{name}/classes"] for name in names}
-        return SavedRun(arrays["labels"], classes, candidates, float(arrays["seconds"]))
+        return SavedRun(arrays["labels"], classes, candidates)
 
 
 def load_runs(directory: Path, run_names: Iterable[str], scenario: Scenario) -> dict[str, SavedRun]:

@@ -5,38 +5,33 @@ from collections.abc import Mapping
 import numpy as np
 
 from keras_fact import selection
-from keras_fact.adaptation.comparison import REVIEW_COUNT
+from keras_fact.adaptation.tasks.task import Task
+from keras_fact.selection import choose_candidate, compute_label_score, compute_unlabeled_gains
 from tools.records import Record
 from tools.suite.saved_runs import SavedRun
 
 SELECTED_RUNS = ("adapt", "compare", "adapt-prior", "compare-prior")
-# A plain `fit` with the library as it was at version 0.5. It counts among the best candidates.
-REFERENCE_RUN = "fit-0.5"
 _DRAW_COUNT = 100
 
 
 def score_without_labels(run: SavedRun, rule: selection.Rule) -> float:
-    accuracies = run.compute_accuracies()
-    return (
-        accuracies[selection.choose_without_labels(run.candidates, rule).candidate_index]
-        - accuracies[0]
-    )
+    accuracies, gains = run.compute_accuracies(), compute_unlabeled_gains(run.candidates, rule)
+    return accuracies[choose_candidate(gains).candidate_index] - accuracies[0]
 
 
 def draw_review_rows(run: SavedRun) -> list[np.ndarray]:
     classes, rng = np.stack([x.classes for x in run.candidates]), np.random.default_rng(0)
-    probabilities = selection.compute_review_probabilities(classes, REVIEW_COUNT)
+    probabilities = selection.compute_review_probabilities(classes, Task.review_count)
     return [selection.draw_review_rows(probabilities, rng) for _ in range(_DRAW_COUNT)]
 
 
 def score_with_labels(run: SavedRun, rule: selection.Rule, draws: list[np.ndarray]) -> float:
     """Return the mean gain outside the labeled rows, before the winner learns those labels."""
-    label_free = selection.choose_without_labels(run.candidates, rule)
-    probabilities, gains = np.stack([x.probabilities for x in run.candidates]), []
+    unlabeled_gains, gains = compute_unlabeled_gains(run.candidates, rule), []
     for rows in draws:
-        choice = selection.choose_with_labels(
-            probabilities[:, rows], run.labels[rows], label_free, rule
-        )
+        labels = run.labels[rows]
+        scores = [compute_label_score(x.probabilities[rows], labels, rule) for x in run.candidates]
+        choice = choose_candidate(unlabeled_gains, scores, rule.evidence_weight)
         accuracies = run.compute_accuracies(rows)
         gains.append(accuracies[choice.candidate_index] - accuracies[0])
     return float(np.mean(gains))
@@ -45,14 +40,9 @@ def score_with_labels(run: SavedRun, rule: selection.Rule, draws: list[np.ndarra
 def score_scenario(runs: Mapping[str, SavedRun], rule: selection.Rule) -> Record:
     """Return the unchanged `accuracy`, and under `gains` each choice's gain and the best one's."""
     accuracy = runs["adapt"].compute_accuracies()[0]
-    best = {name: run.compute_accuracies().max() - accuracy for name, run in runs.items()}
-    reference = best.get(REFERENCE_RUN, 0)
     gains = {}
     for name, run in runs.items():
-        if not run.candidates:
-            gains[name] = best[name], max(best[name], reference, 0)
-            continue
-        gains[name] = score_without_labels(run, rule), max(best[name], reference)
+        gains[name] = score_without_labels(run, rule), run.compute_accuracies().max() - accuracy
         if not name.endswith("prior"):
             gain = score_with_labels(run, rule, draw_review_rows(run))
             gains[f"{name}-labels"] = gain, gains[name][1]

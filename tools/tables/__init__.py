@@ -14,6 +14,7 @@ TABLES = {
     "dwt-digits": "dwt_paper:generate_runs",
     "segmentation": "segmentation:generate_runs",
     "regression": "regression:generate_runs",
+    "guard": "guard:generate_runs",
     "shift": "shift:generate_runs",
     "ablations": "ablations:generate_runs",
     "phase-edges": "phase_edges:generate_runs",

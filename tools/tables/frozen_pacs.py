@@ -12,7 +12,7 @@ import numpy as np
 
 import keras_fact as kf
 from keras_fact.adaptation.comparison import Comparison
-from keras_fact.adaptation.frozen import heads
+from keras_fact.adaptation.features.head_fitter import fit_probe
 from keras_fact.adaptation.recipe import Recipe
 from tools import datasets
 from tools.records import Record
@@ -50,12 +50,12 @@ def generate_student_runs(config: RunConfig) -> Runs:
         test = datasets.read_pacs(config.data_dir, target, "test", size)
         data = datasets.read_pacs(config.data_dir, source, "test", size)
         if has_teacher:
-            result = _compare(config.data_dir, (source,), target)
+            result: Any = _compare(config.data_dir, (source,), target)
             teacher, images = (
                 result.models[result.recommended],
                 _read_domain(config.data_dir, target)[0],
             )
-            data = test[0], result.predict_outputs(teacher, images).argmax(axis=1)
+            data = test[0], result.task.predictor.predict_outputs(teacher, images).argmax(axis=1)
         recipe = Recipe(steps, 32, _STUDENT_LEARNING_RATE, from_logits=True, seed=config.seed)
         return compute_scores(recipe.train(resnet.load_resnet(size), data, None, [])[0], test)
 
@@ -70,19 +70,18 @@ def _compare(
 ) -> Comparison:
     images, labels = _read_domain(data_dir, target)
     rows = list(labeled_rows)
-    result: Any = kf.compare(
+    return kf.compare(
         _load_classifier(datasets.PACS_CLASS_COUNT),
         [_read_domain(data_dir, name) for name in sources],
         (images, labels),
         support_set=(images[rows], labels[rows]) if rows else None,
         from_logits=True,
     )
-    return result
 
 
 def _score_probe(data_dir: Path, sources: tuple[str, ...], target: str) -> Record:
     views = [frozen_domains.load_views(data_dir, name)[0] for name in sources]
-    head = heads.fit_head(heads.Moments.pool_views(views), views[0].features)
+    head = fit_probe(views)
     features, one_hot = frozen_domains.load_views(data_dir, target)[0]
     is_correct = head.compute_logits(features).argmax(axis=1) == one_hot.argmax(axis=1)
     return {"accuracy": round(100 * float(np.mean(is_correct)), 2)}

@@ -6,13 +6,11 @@ from typing import Any
 import keras
 
 import keras_fact as kf
-from keras_fact.adaptation.adapt import compare_without_source
+from keras_fact.adaptation.pipeline import run_pipeline
+from keras_fact.adaptation.problem import create_problem
 from keras_fact.adaptation.recipe import AugmentSource
-from keras_fact.adaptation.tasks.comparison import TaskRunner
-from keras_fact.adaptation.tasks.setup import create_runner
 from keras_fact.experiments.networks import unet
 from keras_fact.layers import RandomAffineBlur
-from keras_fact.models import OutputSpec
 from tools.records import Record
 from tools.tables.crop_flip_jitter import RandomCropFlipJitter
 from tools.tables.runs import RunConfig, Runs
@@ -43,6 +41,7 @@ class RandomWarpJitter(RandomAffineBlur):
 def generate_runs(config: RunConfig) -> Runs:
     """Adapt on the images that are scored. A support mask is left out of its row's score."""
     steps = config.steps or 1000
+    settings: dict[str, Any] = {"steps": steps, "seed": config.seed}
 
     @functools.cache
     def read_domain(name: str) -> Any:
@@ -54,32 +53,24 @@ def generate_runs(config: RunConfig) -> Runs:
         return unet(classes=len(read_domain(source).class_names))
 
     @functools.cache
-    def train_baseline(source: str) -> tuple[keras.Model, TaskRunner]:
-        model = create_network(source)
-        runner = create_runner(
-            model,
-            OutputSpec.from_model(model),
-            read_domain(source),
-            None,
-            steps=steps,
-            seed=config.seed,
-        )
-        return runner.train("baseline", [AugmentSource(RandomWarpJitter())]), runner
+    def train_baseline(source: str) -> keras.Model:
+        model, methods = create_network(source), {"baseline": AugmentSource(RandomWarpJitter())}
+        problem = create_problem(model, read_domain(source), None, methods, **settings)
+        return run_pipeline(problem).models["baseline"]
 
-    def score_model(model: keras.Model, source: str, target: str) -> float:
-        scores = train_baseline(source)[1].task.score_model(model, read_domain(target))
+    def score_model(model: keras.Model, target: str) -> float:
+        scores: Any = create_problem(model, None, None).task.score_model(model, read_domain(target))
         return round(100 * scores["dice"], 2)
 
     def run_method(source: str, target: str, method: str) -> Record:
         if method in ("color jitter", "target's masks"):
             name = source if method == "color jitter" else target
-            return {"dice": score_model(train_baseline(name)[0], name, target)}
+            return {"dice": score_model(train_baseline(name), target)}
         data = read_domain(target)
-        settings: dict[str, Any] = {"steps": steps, "seed": config.seed}
         if method == "adapt":
-            result: Any = compare_without_source(train_baseline(source)[0], data, test=data)
+            result: Any = kf.compare(train_baseline(source), None, data)
         elif source == target:
-            result = kf.compare(train_baseline(source)[0], data, data, **settings)
+            result = kf.compare(train_baseline(source), data, data, **settings)
         else:
             support_set = data[0] if method == "one mask" else None
             result = kf.compare(
@@ -101,5 +92,5 @@ def generate_runs(config: RunConfig) -> Runs:
     tasks += [(name, name, shifted[:3]) for name, _ in PAIRS]
     for source, target, methods in tasks:
         for method in methods:
-            settings = {"task": f"{source} to {target}", "method": method, "steps": steps}
-            yield settings, functools.partial(run_method, source, target, method)
+            fields = {"task": f"{source} to {target}", "method": method, "steps": steps}
+            yield fields, functools.partial(run_method, source, target, method)

@@ -24,11 +24,11 @@ def generate_runs(config: RunConfig) -> Runs:
     def describe_domains() -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Features are computed once, where `detect_shift` would compute them for each draw."""
         model = kf.convert(resnet.load_resnet(_IMAGE_SIZE), layers=[])
-        predictor, pools = Predictor(model, OutputSpec.from_model(model)), {}
+        predictor, pools = Predictor(OutputSpec.from_model(model)), {}
         for domain in datasets.PACS_DOMAINS:
             images = datasets.read_pacs(config.data_dir, domain, "test", _IMAGE_SIZE)[0]
             images = rng.permutation(images)[:_POOL_SIZE]
-            pools[domain] = images, predictor.predict(images)[1]
+            pools[domain] = images, predictor.predict(model, images)[1]
         return pools
 
     def count_alarms(*domains: str) -> Record:

@@ -88,7 +88,7 @@ def unwrap_model(model: keras.Model, scale: float) -> tuple[keras.Model, float]:
     )
 
 
-def favor_foreground(
+def add_foreground_bias(
     model: keras.Model, spec: OutputSpec, probabilities: np.ndarray, prior: np.ndarray | None
 ) -> keras.Model:
     """Return a copy with `find_class_biases` in its last layer, or `model` if nothing changes."""

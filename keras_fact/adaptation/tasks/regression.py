@@ -4,9 +4,11 @@ from typing import Any
 
 import keras
 import numpy as np
+from sklearn.neighbors import NearestNeighbors
 
-from keras_fact.adaptation.tasks.equivariance import EquivariantTeacher
-from keras_fact.adaptation.tasks.task import Scores, Task
+from keras_fact.adaptation.recipe import Recipe
+from keras_fact.adaptation.tasks.stability import StabilityTask
+from keras_fact.adaptation.tasks.task import Scores, TaskData
 from keras_fact.data import inputs
 from keras_fact.data.sampling import sample_images
 from keras_fact.data.support_set import MAX_IMAGE_COUNT
@@ -17,10 +19,12 @@ from keras_fact.models import (
     check_model_range,
     get_metadata,
     inspect_outputs,
+    inspection,
     predict_outputs,
     set_metadata,
 )
 from keras_fact.objectives import Objective
+from keras_fact.objectives.equivariance import EquivariantTeacher
 from keras_fact.scoring import metrics
 from keras_fact.scoring.perturbation import perturb_images
 
@@ -32,6 +36,17 @@ _FLOAT_DTYPES = "float16", "float32", "float64"
 # Above this correlation, two models order the target alike. If their means then differ by the
 # second value, in deviations, or their deviations by the third factor, the values have shifted.
 _MIN_CORRELATION, _MAX_MEAN_SHIFT, _MAX_DEVIATION_RATIO = 0.7, 0.5, 1.5
+
+
+def infer_spec(model: keras.Model, source: Any, from_logits: bool | None) -> OutputSpec:
+    """Return `model`'s spec. If nothing about it says, labels that are not classes decide."""
+    spec = OutputSpec.from_model(model, from_logits)
+    has_loss = bool(model.loss or inspection.unwrap_trainer(model).loss)
+    is_undeclared = spec.from_logits is not False and from_logits is None and not has_loss
+    may_be_regression = source is not None and is_undeclared and spec.has_image_classes
+    if may_be_regression and has_continuous_labels(source):
+        return OutputSpec("regression", None, spec.shape)
+    return spec
 
 
 def has_continuous_labels(source: Any) -> bool:
@@ -49,7 +64,7 @@ def has_continuous_labels(source: Any) -> bool:
     return bool(np.any(labels % 1) and (labels.min() < 0 or labels.max() > 1))
 
 
-def is_outside_support(images: np.ndarray, source: np.ndarray) -> bool:
+def has_style_shift(images: np.ndarray, source: np.ndarray) -> bool:
     """Return whether `images` are farther from the nearest source image than those of `source` are.
 
     A target that only has other values is not, so this separates a change of style from that.
@@ -60,28 +75,23 @@ def is_outside_support(images: np.ndarray, source: np.ndarray) -> bool:
     rows, references = (
         x.reshape(len(x), -1)[:, ::stride].astype("float64") for x in (images, source)
     )
-
-    def compute_distances(x: np.ndarray) -> np.ndarray:
-        squares = (
-            np.sum(x**2, axis=1)[:, None] - 2 * x @ references.T + np.sum(references**2, axis=1)
-        )
-        return np.sort(squares, axis=1)
-
-    nearest, own_nearest = compute_distances(rows)[:, 0], compute_distances(references)[:, 1]
-    ratio = np.median(nearest) / (np.median(own_nearest) + 1e-12)
-    return bool(ratio > _MAX_DISTANCE_RATIO**2)
+    index = NearestNeighbors(n_neighbors=1).fit(references)
+    nearest, own_nearest = (np.median(index.kneighbors(x)[0]) for x in (rows, None))
+    return bool(nearest > _MAX_DISTANCE_RATIO * own_nearest + 1e-6)
 
 
-class Regression(Task):
-    """The arguments are those of `compare`."""
+class Regression(StabilityTask):
+    """A task with values for each image."""
 
-    batch_size, learning_rate, review_count = 32, 2e-3, 20
+    learning_rate = 2e-3
 
-    def __init__(self, model: keras.Model, source: Any, target: Any, support_set: Any) -> None:
-        self.spec, self.source, self.target = OutputSpec.from_model(model), source, target
-        self.support: Any = None
+    def __init__(
+        self, model: keras.Model, spec: OutputSpec, data: TaskData, recipe: Recipe, is_frozen: bool
+    ) -> None:
+        super().__init__(model, spec, data, recipe, is_frozen)
+        model, (source, target, support_set, *_) = self.model, data
         if source is not None:
-            self._source_sample = self._read_rows(source, "source", _SAMPLE_SIZE)
+            self.source_sample = self._read_rows(source, "source", _SAMPLE_SIZE)
         if support_set is not None:
             if not inputs.has_labels(support_set):
                 raise ValueError("`support_set` needs labels. Pass `(images, values)`, or omit it.")
@@ -96,19 +106,18 @@ class Regression(Task):
             self.image_count = sum(len(images) for (images,) in chunks)
             no_warp = {"distortion": 0, "translation": 0, "zoom": 0, "filtering": 0}
             self._restyled = perturb_images(model, self.target_sample, RandomWarpStyle, **no_warp)
-            if source is not None and is_outside_support(
-                self.target_sample, self._source_sample[0]
-            ):
+            if source is not None and has_style_shift(self.target_sample, self.source_sample[0]):
                 self.preferred_method = _METHOD_NAME
 
     def create_methods(self) -> dict[str, list[Objective]]:
         return {_METHOD_NAME: [EquivariantTeacher()]}
 
-    def prepare_new_model(self, model: keras.Model) -> keras.Model:
-        """Scale a linear output to the labels, which Adam's steps would be slow to reach."""
-        if inspect_outputs(model, None).activation != "linear":
+    def prepare_training(self, model: keras.Model, is_trained: bool) -> keras.Model:
+        """Scale a new linear output to the labels, which Adam's steps would be slow to reach."""
+        model = self.model
+        if is_trained or inspect_outputs(model, None).activation != "linear":
             return model
-        values = self._source_sample[1]
+        values = self.source_sample[1]
         scaling = keras.layers.Rescaling(
             values.std(axis=0).tolist(), values.mean(axis=0).tolist(), dtype="float32"
         )
@@ -116,9 +125,6 @@ class Regression(Task):
         result = keras.Sequential([images, model, scaling], name=f"scaled_{model.name}")
         set_metadata(result, get_metadata(model))
         return result
-
-    def create_target_rows(self) -> Any:
-        return self.target
 
     def plan_refinement(self) -> dict[str, Any]:
         images, values = self.support
@@ -138,15 +144,12 @@ class Regression(Task):
                 excluded = self.support[0] if self.support and exclude_support else ()
                 differences = self._predict(model, images) - self._check_values(labels, name)
                 errors.append(differences[~metrics.find_copies(images, excluded)])
-        x = np.concatenate(errors)
-        return (
-            {"mae": float(np.mean(np.abs(x))), "rmse": float(np.sqrt(np.mean(x**2)))}
-            if len(x)
-            else {}
-        )
+        if not len(x := np.concatenate(errors)):
+            return dict.fromkeys(["mae", "rmse"])
+        return {"mae": float(np.mean(np.abs(x))), "rmse": float(np.sqrt(np.mean(x**2)))}
 
-    def measure_quality(self, model: keras.Model, role: str) -> float:
-        images, values = self.support if role == "support" else self._source_sample
+    def measure_quality(self, model: keras.Model, sample: Any) -> float:
+        images, values = sample
         deviation = np.mean(np.abs(values - np.median(values, axis=0)))
         return float(
             1 - np.mean(np.abs(self._predict(model, images) - values)) / (deviation + 1e-12)
@@ -157,7 +160,9 @@ class Regression(Task):
         deviation = np.mean(np.abs(clean - np.median(clean, axis=0)))
         return max(float(1 - np.mean(np.abs(clean - restyled)) / (deviation + 1e-12)), 0.0)
 
-    def is_plausible(self, model: keras.Model, baseline: keras.Model, early: keras.Model) -> bool:
+    def is_prediction_distribution_valid(
+        self, model: keras.Model, baseline: keras.Model, early: keras.Model
+    ) -> bool:
         """Statistics per domain give any target the source's mean and deviation."""
         if self.preferred_method:
             return True

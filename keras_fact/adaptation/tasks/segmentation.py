@@ -1,6 +1,7 @@
 """Segmentation: training on crops, a search for the target's scale, and Dice."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -8,11 +9,21 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_fact.adaptation.recipe import Recipe
 from keras_fact.adaptation.tasks import mask_adjustments
-from keras_fact.adaptation.tasks.task import Scores, Task
+from keras_fact.adaptation.tasks.stability import StabilityTask
+from keras_fact.adaptation.tasks.task import Scores, TaskData
 from keras_fact.data import crops, masks
+from keras_fact.data.image_dataset import get_image_dataset
 from keras_fact.data.masks import Example
-from keras_fact.models import LossSpec, OutputSpec, check_model_range, get_input_shape, tiling
+from keras_fact.models import (
+    LossSpec,
+    OutputSpec,
+    check_model_range,
+    get_input_shape,
+    inspection,
+    tiling,
+)
 from keras_fact.scoring import masks as mask_scores
 
 _CROP_SIZE, _MIN_CROP_COUNT = 64, 4096
@@ -23,8 +34,8 @@ _STATISTICS_CROP_COUNT, _MAX_SUPPORT_COUNT = 128, 64
 _MAX_SHARE_RATIO = 2
 
 
-class Segmentation(Task):
-    """The arguments are those of `compare`. `row_count` is how many rows a run trains on.
+class Segmentation(StabilityTask):
+    """A task with a class for each pixel.
 
     No default candidate trains on pseudo-labels, which raise the stability even as Dice falls.
     """
@@ -32,24 +43,20 @@ class Segmentation(Task):
     batch_size, learning_rate, review_count = 8, 5e-3, 2
 
     def __init__(
-        self,
-        model: keras.Model,
-        loss: LossSpec,
-        source: Any,
-        target: Any,
-        support_set: Any,
-        class_prior: np.ndarray | None,
-        row_count: int,
+        self, model: keras.Model, spec: OutputSpec, data: TaskData, recipe: Recipe, is_frozen: bool
     ) -> None:
-        self.spec, self.target = OutputSpec.from_model(model), target
-        self._ignore_class, self._row_count = loss.ignore_class, row_count
+        spec.check_classification("Adapting per-pixel outputs", per_pixel=True, multi_label=False)
+        super().__init__(model, spec, data, recipe, is_frozen)
+        loss = LossSpec.from_loss(model.loss or inspection.unwrap_trainer(model).loss)
+        model, (source, target, support_set, class_prior, _) = self.model, data
+        self._ignore_class = loss.ignore_class
+        # How many rows a run trains on. Without steps, a few still give the source's prior.
+        self._row_count = recipe.steps * recipe.batch_size or _STATISTICS_CROP_COUNT
         self._fixed_size, self._multiple = (
             get_input_shape(model)[1:3],
             tiling.find_size_multiple(model),
         )
         self._given_prior = self._class_prior = class_prior
-        self.source: Any = None
-        self.support: Any = None
         self._sample_classes: dict[tuple[keras.Model, float], np.ndarray] = {}
         if target is not None:
             self._target_sizes = sizes = _list_sizes(target)
@@ -59,31 +66,37 @@ class Segmentation(Task):
             self._crop_size = self._choose_crop_size(_CROP_SIZE, sizes)
         if source is not None:
             self._crop_size = self._choose_crop_size(_CROP_SIZE, sizes := _list_sizes(source))
-            self.source = self._crop(source, min(max(len(sizes), _MIN_CROP_COUNT), row_count))
-            self._source_sample = tuple(self._draw_sample(source, sizes, labeled=True))
-            source_prior = _measure_prior(self.source.stored_columns[1], self.spec.class_count)
+            count = min(max(len(sizes), _MIN_CROP_COUNT), self._row_count)
+            self.source = self._crop(source, count)
+            self.source_sample = tuple(self._draw_sample(source, sizes, labeled=True))
+            source_prior = _measure_prior(
+                get_image_dataset(self.source).labels, self.spec.class_count
+            )
             self._class_prior = source_prior if class_prior is None else class_prior
         if support_set is not None:
             if not crops.has_masks(support_set):
                 raise ValueError("`support_set` needs masks. Pass `(images, masks)`, or omit it.")
-            self.support = []
-            for example in self._iterate_labeled(support_set, "support set"):
-                self.support.append(tuple(example))
-                if len(self.support) > _MAX_SUPPORT_COUNT:
-                    raise ValueError(
-                        f"`support_set` is over the limit of {_MAX_SUPPORT_COUNT} masks. Train on "
-                        "them as one more source."
-                    )
+            examples = self._iterate_labeled(support_set, "support set")
+            self.support = list(map(tuple, itertools.islice(examples, _MAX_SUPPORT_COUNT + 1)))
+            if len(self.support) > _MAX_SUPPORT_COUNT:
+                raise ValueError(
+                    f"`support_set` is over the limit of {_MAX_SUPPORT_COUNT} masks. Train on "
+                    "them as one more source."
+                )
 
-    def inspect_target(self, baseline: keras.Model) -> None:
+    def select_scale(self, baseline: keras.Model) -> None:
+        """Set `scale`, and `target_sample` at that scale."""
         # A model that resizes its inputs and outputs needs to know their size.
         if self._fixed_size == (None, None) and len(set(self._target_sizes)) == 1:
             scales = mask_adjustments.list_scales(self._target_sizes[0])
             measure = functools.partial(self._measure_scale, baseline)
             self.scale = mask_adjustments.choose_scale(scales, measure)
         sample = self._crop(self.target, _STATISTICS_CROP_COUNT, self.scale, labeled=False)
-        images = sample.stored_columns[0]
+        images = get_image_dataset(sample).images
         self.target_sample = images[np.random.default_rng(0).permutation(len(images))]
+
+    def count_labels(self) -> int:
+        return len(self.support)
 
     def create_target_rows(self) -> Any:
         count = min(max(self.image_count, _MIN_CROP_COUNT), self._row_count)
@@ -98,12 +111,12 @@ class Segmentation(Task):
         support = support if len(support) == count else self._crop(repeated, count, self.scale)
         return {"source": [self.source, support], "target": None, "method": []}
 
-    def finish_model(self, model: keras.Model) -> keras.Model:
+    def adjust_network(self, network: keras.Model) -> keras.Model:
         probabilities = mask_adjustments.predict_at_scale(
-            model, self.spec, self._sample, self.scale
+            network, self.spec, self._sample, self.scale
         )
-        model = mask_adjustments.favor_foreground(
-            model, self.spec, probabilities, self._given_prior
+        model = mask_adjustments.add_foreground_bias(
+            network, self.spec, probabilities, self._given_prior
         )
         return mask_adjustments.rescale_model(model, self._target_sizes[0], self.scale)
 
@@ -115,16 +128,17 @@ class Segmentation(Task):
             if not any(np.array_equal(x.image, image) for image in excluded)
         )
         confusions = mask_scores.count_confusions(model, examples, self.spec.class_count)
-        return {"dice": mask_scores.compute_dice(confusions)} if confusions.any() else {}
+        return {"dice": mask_scores.compute_dice(confusions) if confusions.any() else None}
 
-    def measure_quality(self, model: keras.Model, role: str) -> float:
-        data = self.support if role == "support" else self._source_sample
-        return self.score_model(model, data).get("dice", 0.0)
+    def measure_quality(self, model: keras.Model, sample: Any) -> float:
+        return self.score_model(model, sample)["dice"] or 0.0
 
     def measure_stability(self, model: keras.Model) -> float:
         return self._compare_scales(*mask_adjustments.unwrap_model(model, self.scale))
 
-    def is_plausible(self, model: keras.Model, baseline: keras.Model, early: keras.Model) -> bool:
+    def is_prediction_distribution_valid(
+        self, model: keras.Model, baseline: keras.Model, early: keras.Model
+    ) -> bool:
         predictions = (
             self._predict_classes(*mask_adjustments.unwrap_model(x, self.scale))
             for x in (model, baseline)
@@ -138,7 +152,7 @@ class Segmentation(Task):
     def _measure_scale(self, model: keras.Model, scale: float) -> float:
         if self.support is not None:
             scaled = mask_adjustments.rescale_model(model, self._target_sizes[0], scale)
-            return self.measure_quality(scaled, "support")
+            return self.measure_quality(scaled, self.support)
         return self._compare_scales(model, scale)
 
     def _compare_scales(self, model: keras.Model, scale: float) -> float:
@@ -180,7 +194,7 @@ class Segmentation(Task):
         sample = crops.crop_randomly(
             data, size, count, labelled=labeled, transform=self._mark_ignored
         )
-        return [column[:] for column in sample.stored_columns]
+        return [column[:] for column in get_image_dataset(sample).columns]
 
     def _crop(self, data: Any, count: int, scale: float = 1, labeled: bool = True) -> Any:
         def transform(example: Example) -> Example:

@@ -1,80 +1,144 @@
-"""What a comparison needs to know about a task."""
+"""What the pipeline needs to know about a task."""
 
 import abc
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
+from keras_fact.adaptation.candidate import Candidate, Candidates
+from keras_fact.adaptation.features.discriminant import LabeledRows
+from keras_fact.adaptation.features.extractor import FrozenBackbone
+from keras_fact.adaptation.recipe import Recipe
+from keras_fact.models import OutputSpec
 from keras_fact.objectives import Objective
+from keras_fact.selection import AccuracyEstimate, Assumption
 
-Scores = dict[str, float]
+Scores = dict[str, float | None]
+
+
+class TaskData(NamedTuple):
+    """The arguments of `compare` that hold data. Each may be `None`."""
+
+    source: Any
+    target: Any
+    support_set: Any
+    class_prior: np.ndarray | None
+    class_names: Sequence[str] | None
 
 
 class Task(abc.ABC):
-    """The data of one call, and the ways to train and to judge a model on it.
+    """The data of one comparison, and the ways to train and to judge a model on it.
+
+    A subclass's constructor validates and samples `data`. `is_frozen` is whether only the model's
+    linear head is fitted, on cached features.
 
     Attributes:
         batch_size: The default number of rows of each domain in a step.
-        learning_rate: The default for a new model. A trained one gets a fifth of it.
         review_count: How many labeled target images decide the choice.
-        preferred_method: A candidate that the images themselves are evidence for, if any.
-        scale: The factor by which the target's images are resized for the network.
-        image_count: The number of target images.
+        restyles_source: Whether a run on the restyled source is always a candidate, and the start
+            of those that take the target's statistics.
+        evidence_weight: What the label-free choice adds to its `score_support_set`.
+        model: A converted copy of the user's model.
+        source: The labeled rows to train on.
+        source_sample: The `(images, labels)` of a sample of them.
         target: The user's target.
-        source: The labeled rows to train on, or `None`.
-        support: The labeled target images, or `None`.
         target_sample: A batch of target images, from which to measure statistics.
+        support: The labeled images of the support set, as `measure_quality` takes them.
+        backbone: The feature extractor of a frozen model.
+        source_views: Its features of the source.
     """
 
-    batch_size: int
-    learning_rate: float
-    review_count: int
-    preferred_method: str | None = None
-    scale = 1.0
-    image_count: int
-    target: Any
-    source: Any
-    support: Any
+    batch_size, review_count, restyles_source = 32, 20, False
+    evidence_weight: float
+    model: keras.Model
+    source_sample: Any
     target_sample: np.ndarray
+    support: Any = None
+    backbone: FrozenBackbone | None = None
+    source_views: Sequence[LabeledRows] = ()
+
+    def __init__(
+        self, model: keras.Model, spec: OutputSpec, data: TaskData, recipe: Recipe, is_frozen: bool
+    ) -> None:
+        self.spec, self.source, self.target = spec, data.source, data.target
+        self._adjust_once = functools.cache(self.adjust_network)
+
+    def get_model(self, candidate: Candidate) -> keras.Model:
+        """Return the model that `candidate` deploys."""
+        is_baseline = candidate.assumption == Assumption.NONE
+        return candidate.network if is_baseline else self._adjust_once(candidate.network)
+
+    def count_labels(self) -> int:
+        """Return the number of images in the support set."""
+        return len(self.support[0])
+
+    def adjust_network(self, network: keras.Model) -> keras.Model:
+        """Return a model for the target's own images, or `network` itself if nothing changes."""
+        return network
+
+    def prepare_training(self, model: keras.Model, is_trained: bool) -> keras.Model:
+        """Return the start of each run with objectives, for the user's `model`."""
+        return model
+
+    def find_label_destroying_augmentations(self) -> list[str]:
+        return []
+
+    def configure_recipe(self, recipe: Recipe, is_trained: bool) -> Recipe:
+        """Return `recipe` with the task's defaults."""
+        return recipe
 
     def create_methods(self) -> dict[str, list[Objective]]:
-        """Return the default candidates that train on the target, by name."""
+        """Return the default candidates that train with objectives, by name."""
         return {}
 
-    def prepare_new_model(self, model: keras.Model) -> keras.Model:
-        """Return the start of each run, for a `model` that has not learned the source."""
-        return model
+    def create_target_rows(self) -> Any:
+        """Return the unlabeled rows that objectives train on."""
+        return self.target
 
-    def inspect_target(self, baseline: keras.Model) -> None:  # noqa: B027
-        """Decide how the target is presented to the other candidates."""
-
-    @abc.abstractmethod
-    def create_target_rows(self) -> Any: ...
-
-    @abc.abstractmethod
     def plan_refinement(self) -> dict[str, Any]:
-        """Return the data and the method of a `Recipe.train` that learns the support set."""
+        """Return the data and the method of any `Recipe.train` that learns the support set."""
+        return {}
 
-    def finish_model(self, model: keras.Model) -> keras.Model:
-        """Return a model for the target's own images, or `model` itself if nothing changes."""
-        return model
+    def estimate_accuracies(
+        self, candidates: Candidates, kept: Candidate
+    ) -> dict[str, AccuracyEstimate]:
+        """Return the estimates that are possible without labels, by the candidate's name."""
+        return {}
+
+    @abc.abstractmethod
+    def name_backup(self, run_index: int) -> str:
+        """Return the subdirectory of a run's checkpoints."""
 
     @abc.abstractmethod
     def score_model(self, model: keras.Model, data: Any, exclude_support: bool = False) -> Scores:
-        """Return the columns of the table for labeled `data`, or none if no image is left."""
+        """Return the table's columns for labeled `data`. They are `None` if no image is left."""
 
     @abc.abstractmethod
-    def measure_quality(self, model: keras.Model, role: str) -> float:
-        """Return a score of at most 1 on the "source" or the "support" set. Chance is about 0."""
+    def measure_quality(self, model: keras.Model, sample: Any) -> float:
+        """Return a score of at most 1 on `(images, labels)`. Chance is about 0."""
 
     @abc.abstractmethod
-    def measure_stability(self, model: keras.Model) -> float:
-        """Return how well the target's predictions agree under a perturbation, from 0 to 1."""
+    def compute_unlabeled_gains(self, candidates: Candidates) -> np.ndarray:
+        """Return the label-free evidence for each candidate, as `choose_candidate` takes it."""
 
     @abc.abstractmethod
-    def is_plausible(self, model: keras.Model, baseline: keras.Model, early: keras.Model) -> bool:
-        """Return whether `model` avoids the failure that its stability would not show.
+    def score_support_set(self, candidate: Candidate) -> float:
+        """Return how well `candidate` predicts the support set. Higher is better."""
 
-        `early` has the target's statistics in its first layers, which says nothing of the labels.
+    @abc.abstractmethod
+    def describe_candidate(self, candidate: Candidate, candidates: Candidates) -> Scores:
+        """Return the table's label-free columns."""
+
+    @abc.abstractmethod
+    def describe_support_score(self, candidate: Candidate) -> Scores:
+        """Return the table's column for the support set."""
+
+    @abc.abstractmethod
+    def list_review_classes(self, candidates: Candidates) -> tuple[np.ndarray, np.ndarray]:
+        """Return the indices of the images that may be reviewed, and any classes of them.
+
+        The classes are `(candidates, images)`. Without rows, the images are drawn uniformly.
         """

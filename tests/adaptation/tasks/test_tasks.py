@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from keras import layers
 
 import keras_fact as kf
-from keras_fact.adaptation.adapt import compare_without_source
 from keras_fact.adaptation.tasks import mask_adjustments
 from tests.helpers import (
     assert_close,
@@ -60,8 +59,9 @@ def test_the_scale_at_which_the_model_is_confident_is_found():
     model.layers[-1].set_weights([np.full((1, 1, 1, 1), 30.0), np.array([-3.0])])
     masks = np.zeros((2, 144, 144), "int32")
     masks[:, 36:42], masks[:, 102:108] = 1, 1
-    result = compare_without_source(
+    result = kf.compare(
         model,
+        None,
         np.float32(masks[..., None]),
         support_set=(np.float32(masks[:1, ..., None]), masks[:1]),
     )
@@ -107,6 +107,6 @@ def test_adapt_does_not_stretch_a_target_that_has_only_some_of_the_values():
     model.compile(keras.optimizers.Adam(0.1), "mse")
     fit_model(model, *create_bars(256), epochs=15)
     images, angles = create_bars(128, seed=1, max_angle=-15)
-    rows = compare_without_source(model, images, test=(images, angles)).rows
+    rows = kf.compare(model, None, (images, angles)).rows
     errors = {row["method"]: row["mae"] for row in rows}
     assert rows[0]["mae"] <= errors["unchanged"] + 0.5

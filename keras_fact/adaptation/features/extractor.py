@@ -7,8 +7,8 @@ import keras
 import numpy as np
 from rich.progress import track
 
-from keras_fact.adaptation.frozen.feature_cache import FeatureCache, hash_arrays
-from keras_fact.adaptation.frozen.heads import Head
+from keras_fact.adaptation.features.cache import FeatureCache, hash_arrays
+from keras_fact.adaptation.features.discriminant import Head
 from keras_fact.backend import keras_internals, to_numpy
 from keras_fact.models import (
     ImageInput,
@@ -42,6 +42,7 @@ class FrozenBackbone:
         self, model: keras.Model, spec: OutputSpec, image_shape: tuple[int, ...], verbose: int = 0
     ) -> None:
         self.model, self.spec, self._verbose = model, spec, verbose
+        self._sharing_models = {model}
         self._head = _get_head_layer(model)
         exposed = features.expose_layer_inputs(model, self._head)
         self._extractor = keras.Model(exposed.inputs[0], exposed.outputs[1])
@@ -86,9 +87,13 @@ class FrozenBackbone:
             self._cache.store([key], rows.reshape(1, -1))
         return rows.reshape(len(images), -1)
 
-    def predict_outputs(self, model: keras.Model, images: Any) -> np.ndarray:
-        """Return `model.predict(images)`, for a model from `create_model`."""
-        head, rows = get_head(model), self.extract_features(images)
+    def is_shared_by(self, model: keras.Model) -> bool:
+        """Return whether `model` is `self.model`, or a result of `create_model`."""
+        return model in self._sharing_models
+
+    def apply_head(self, model: keras.Model, rows: np.ndarray) -> np.ndarray:
+        """Return the outputs of a model that shares this backbone, from the features `rows`."""
+        head = get_head(model)
         compute = head.compute_logits if self.spec.from_logits else head.compute_probabilities
         return compute(rows).astype("float32")
 
@@ -99,6 +104,7 @@ class FrozenBackbone:
         model = rebuilding.replace_layer(self.model, self._head, layer, images)
         layer.set_weights(head)
         set_metadata(model, get_metadata(self.model))
+        self._sharing_models.add(model)
         return model
 
     def _compute_features(self, images: np.ndarray) -> np.ndarray:
@@ -127,10 +133,6 @@ class FrozenBackbone:
 
 def get_head(model: keras.Model) -> Head:
     return Head(*_get_head_layer(model).get_weights())
-
-
-def set_head(model: keras.Model, head: Head) -> None:
-    _get_head_layer(model).set_weights(head)
 
 
 def _get_head_layer(model: keras.Model) -> keras.layers.Dense:

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_fact.adaptation.frozen.candidates import train_heads
-from keras_fact.adaptation.frozen.heads import LabeledRows, Moments, fit_head
+from keras_fact.adaptation.features.discriminant import HeadTrainer, LabeledRows, Moments, fit_head
+from keras_fact.adaptation.pseudo_labels import create_labelers
 from keras_fact.selection import Assumption
 from keras_fact.selection.evidence import compute_class_alignment
 
@@ -16,6 +16,12 @@ def create_clusters(counts, seed=0, offset=0.0):
 
 def fit_view(view):
     return fit_head(Moments.pool_views([view]), view.features)
+
+
+def train_heads(baseline, views, features, prior):
+    trainer = HeadTrainer(baseline, views, features)
+    labelers = create_labelers(len(baseline.bias), prior, None, is_frozen=True)
+    return {Assumption.NONE: baseline} | {x.assumption: trainer.train(x) for x in labelers}
 
 
 def compute_accuracy(head, view):
@@ -50,7 +56,7 @@ def test_constant_features_give_uniform_probabilities():
 def test_bounds_recover_a_class_that_the_shift_has_hidden():
     source, target = create_clusters([60] * 4), create_clusters([60] * 4, 1, 9 * np.eye(8)[0])
     for views in [source], []:
-        heads, _ = train_heads(fit_view(source), views, target.features, None)
+        heads = train_heads(fit_view(source), views, target.features, None)
         assert compute_accuracy(heads[Assumption.NONE], target) < 0.4
         assert compute_accuracy(heads[Assumption.UNIFORM_PRIOR], target) > 0.95
 
@@ -58,8 +64,8 @@ def test_bounds_recover_a_class_that_the_shift_has_hidden():
 def test_absent_classes_harm_only_the_uniform_prior_whose_alignment_shows_it():
     source, target = create_clusters([60] * 4), create_clusters([100, 100, 0, 0], 1)
     baseline = fit_view(source)
-    heads, _ = train_heads(baseline, [source], target.features, None)
-    given_heads, _ = train_heads(baseline, [source], target.features, np.array([0.5, 0.5, 0, 0]))
+    heads = train_heads(baseline, [source], target.features, None)
+    given_heads = train_heads(baseline, [source], target.features, np.array([0.5, 0.5, 0, 0]))
     assert compute_accuracy(heads[Assumption.ANY_PRIOR], target) > 0.98
     assert compute_accuracy(given_heads[Assumption.GIVEN_PRIOR], target) > 0.98
 

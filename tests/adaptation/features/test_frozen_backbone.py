@@ -7,7 +7,7 @@ import pytest
 from keras import layers
 
 import keras_fact as kf
-from keras_fact.adaptation.frozen.backbone import FrozenBackbone, find_linear_head
+from keras_fact.adaptation.features.extractor import FrozenBackbone, find_linear_head
 from keras_fact.cli import commands
 from keras_fact.cli.options import Options
 from keras_fact.models import OutputSpec, inference

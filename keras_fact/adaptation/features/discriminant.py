@@ -5,15 +5,20 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import softmax
 
-from keras_fact.adaptation.pseudo_labels import PriorBounds, create_pseudo_labels
+from keras_fact.adaptation.pseudo_labels import Labeler
+from keras_fact.scoring.neighbors import find_neighbors
+from keras_fact.selection import Assumption
 
 # How far the covariance is shrunk to a multiple of the identity. The source's own covariance
 # describes a target less well than one that includes the target.
 _SOURCE_SHRINKAGE, _SHRINKAGE = 0.7, 0.5
 # The mean of the largest centered logit, above the logarithm of the number of classes.
 _MARGIN = 4
-_TARGET_WEIGHT, _NEIGHBOR_WEIGHT, _ROUND_COUNT = 4, 0.4, 8
+# The weight of the target's pseudo-labels, against 1 for the source.
+_TARGET_WEIGHT = 4
+_ROUND_COUNT = 8
 # A weak prior lets an absent class vanish. A full one lets a frequent class absorb a rare one.
 _PRIOR_EXPONENT, _PRIOR_FLOOR = 0.15, 0.01
 # The number of pseudo-labeled images that a labeled target image counts as.
@@ -31,9 +36,7 @@ class Head(NamedTuple):
         return rows @ self.kernel + self.bias
 
     def compute_probabilities(self, rows: np.ndarray) -> np.ndarray:
-        logits = self.compute_logits(rows).astype("float64")
-        exponentials = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return exponentials / exponentials.sum(axis=1, keepdims=True)
+        return softmax(self.compute_logits(rows).astype("float64"), axis=1)
 
     def normalize(self, rows: np.ndarray) -> "Head":
         """Return a head with the same predictions, and with logits of a fixed scale on `rows`."""
@@ -94,39 +97,40 @@ def fit_head(moments: Moments, rows: np.ndarray, shrinkage: float = _SOURCE_SHRI
     return head
 
 
-class HeadTrainer(NamedTuple):
-    """Self-trains a head on the target's `features`, together with the fixed moments `anchor`."""
+class HeadTrainer:
+    """Self-trains a head on the target's `features`, together with the source's views.
 
-    anchor: Moments
-    features: np.ndarray
-    neighbors: np.ndarray
+    Without `source_views`, the labels of `baseline` take their role, and keep errors from
+    accumulating.
+    """
+
+    def __init__(
+        self, baseline: Head, source_views: Sequence[LabeledRows], features: np.ndarray
+    ) -> None:
+        self._features, self.neighbors = features.astype("float64"), find_neighbors(features)
+        if source_views:
+            self._anchor = Moments.pool_views(source_views)
+            self._start = fit_head(self._anchor, features)
+        else:
+            self._start = baseline.normalize(features)
+            labels = np.eye(len(baseline.bias))[self._start.compute_logits(features).argmax(axis=1)]
+            self._anchor = Moments.from_rows(features, labels / len(features))
 
     def train(
-        self,
-        head: Head,
-        bounds: PriorBounds | None = None,
-        *,
-        release_bounds: bool = False,
-        support: LabeledRows | None = None,
+        self, labeler: Labeler, start: Head | None = None, support: LabeledRows | None = None
     ) -> Head:
-        """Return the result of rounds that each label the target with the last head, and refit.
-
-        `bounds` make each class claim the images that resemble it most. With `release_bounds`,
-        they only hold for the first half of the rounds, after which a class can shrink again.
-        """
-        x, anchor = self.features.astype("float64"), self.anchor
+        """Return the result of rounds that each label the target with the last head, and refit."""
+        x, anchor, head = self._features, self._anchor, start or self._start
         row_weight, products = _TARGET_WEIGHT / len(x), x.T @ x
         if support:
             anchor = anchor.add(Moments.from_rows(*support), _SUPPORT_WEIGHT * row_weight)
         for index in range(_ROUND_COUNT):
-            if release_bounds and index == _ROUND_COUNT // 2:
-                bounds = None
             probabilities = head.compute_probabilities(x)
-            labels = create_pseudo_labels(probabilities, self.neighbors, bounds, _NEIGHBOR_WEIGHT)
+            labels = labeler.create_labels(probabilities, self.neighbors, index / _ROUND_COUNT)
             labels = labels / labels.sum(axis=1, keepdims=True, dtype="float64")
             target = Moments(labels.sum(axis=0), labels.T @ x, products)
             kernel, bias = fit_head(anchor.add(target, row_weight), x, _SHRINKAGE)
-            if not release_bounds:
+            if labeler.assumption != Assumption.UNIFORM_PRIOR:
                 prior = labels.mean(axis=0) + _PRIOR_FLOOR / len(bias)
                 bias = bias + _PRIOR_EXPONENT * np.log(prior)
             head = Head(kernel, bias)

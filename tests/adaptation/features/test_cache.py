@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from keras_fact.adaptation.frozen import feature_cache
-from keras_fact.adaptation.frozen.feature_cache import FeatureCache
+from keras_fact.adaptation.features import cache as feature_cache
+from keras_fact.adaptation.features.cache import FeatureCache
 
 KEYS = [bytes([index]) for index in range(12)]
 # Rows of 8 KB take pages of their own, whose contents SQLite does not check.

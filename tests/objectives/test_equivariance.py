@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_fact.adaptation.tasks import equivariance
 from keras_fact.layers import DomainWhitening, RandomWarpStyle
+from keras_fact.objectives import equivariance
 from tests.helpers import (
     create_mirrored_strategy,
     create_trainer,

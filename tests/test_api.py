@@ -1,0 +1,70 @@
+"""`compare` and `adapt`, with their default candidates."""
+
+import numpy as np
+import pytest
+
+import keras_fact as kf
+from tests import reference
+from tests.helpers import (
+    assert_close,
+    compute_accuracy,
+    create_blob_classifier,
+    create_blobs,
+    get_trained_blob_classifier,
+    needs_tensorflow,
+    to_numpy,
+)
+
+pytestmark = pytest.mark.slow
+IMAGES, LABELS = create_blobs([1] * 4, 320, seed=1)
+# A change of contrast and brightness, which the target's statistics undo.
+IMAGES = 0.2 * IMAGES + 2
+
+
+@needs_tensorflow
+def test_compare_trains_a_new_model_and_recommends_an_accurate_one_without_target_labels():
+    (x, y), incorrect_labels = create_blobs([1] * 4), (LABELS + 1) % 4
+    result = kf.compare(
+        create_blob_classifier(), (x, np.eye(4)[y]), (IMAGES, incorrect_labels), ["mcc"], steps=65
+    )
+    assert {"source only", "MCC"} < set(result.models) == {row["method"] for row in result.rows}
+    for name in result.recommended, "MCC":
+        assert compute_accuracy(result.models[name], IMAGES, LABELS) > 0.9
+    for row in result.rows:
+        model = result.models[row["method"]]
+        assert row["accuracy"] == compute_accuracy(model, IMAGES, incorrect_labels)
+    assert [history["step"][-1] for history in result.histories.values() if history] == [65] * 4
+    assert result.is_decided
+
+
+def test_zero_steps_estimate_the_target_statistics_from_sorted_images():
+    model = get_trained_blob_classifier()
+    initial_weights = model.get_weights()
+    adapted = kf.adapt(model, (IMAGES[np.argsort(LABELS)], -LABELS), steps=0)
+    mean, covariance = reference.compute_moments(to_numpy(model.layers[0](IMAGES)), 1)
+    norm = adapted.layers[1]
+    assert_close([norm.moving_mean[1], norm.moving_covariance[1]], [mean, covariance], 1e-3)
+    assert compute_accuracy(model, IMAGES, LABELS) < 0.6
+    assert compute_accuracy(adapted, IMAGES, LABELS) > 0.95
+    assert_close(kf.fold(adapted, domain="source")(IMAGES), model(IMAGES), 1e-3)
+    assert_close(model.get_weights(), initial_weights, 0)
+
+
+def test_a_dominant_class_warns_and_leaves_the_outputs_unchanged():
+    x, _ = create_blobs([27, 1, 1, 1], seed=1)
+    with pytest.warns(UserWarning, match="changed nothing"):
+        adapted = kf.adapt(get_trained_blob_classifier(), x)
+    assert_close(adapted(x), get_trained_blob_classifier()(x), 1e-3)
+
+
+def test_a_support_set_overrules_the_evidence_of_the_images():
+    model = get_trained_blob_classifier()
+    # These labels say that the unchanged model is right, which the images alone contradict.
+    support_set = IMAGES[:20], to_numpy(model(IMAGES[:20])).argmax(1)
+    adapted = kf.adapt(model, IMAGES, support_set=support_set, steps=0)
+    assert_close(adapted(IMAGES), model(IMAGES), 1e-3)
+
+
+def test_images_of_another_shape_are_refused():
+    with pytest.raises(ValueError, match="shape"):
+        kf.adapt(create_blob_classifier(), np.zeros((20, 9, 8, 1)), steps=0)
