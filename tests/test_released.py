@@ -111,6 +111,7 @@ def test_a_model_of_version_0_6_0_restores_its_outputs_weights_and_metadata(name
     assert_close(model(np.float32(expected["images"])), np.array(expected["outputs"]), 1e-4)
     assert_close(compute_norms(model.weights), expected["state"])
     metadata = json.loads(json.dumps(dataclasses.asdict(get_metadata(model))))
+    del expected["metadata"]["unknown_threshold"]  # Its feature no longer exists.
     assert metadata == expected["metadata"]
 
 

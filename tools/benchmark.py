@@ -43,7 +43,11 @@ def main(argv: list[str]) -> None:
     import keras
 
     python = PYTHON.value
-    arguments = {"gpu": [python], "dinov2": [python], "baseline": [python, BASELINE.value]}
+    arguments: dict[str, list] = {
+        "gpu": [python],
+        "dinov2": [python],
+        "baseline": [python, BASELINE.value],
+    }
     for table in tables:
         keras.utils.set_random_seed(0)
         measure_rows = pkgutil.resolve_name(f"tools.benchmarks.{TABLES[table]}")

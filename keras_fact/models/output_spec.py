@@ -229,11 +229,6 @@ class OutputSpec:
             return log_p
         return ops.reshape(log_p[..., 1] - log_p[..., 0], ops.shape(outputs))
 
-    def compute_known_scores(self, outputs: Tensor) -> Tensor:
-        """Return each image's highest logit. It is low for an image that is like no class."""
-        logits = ops.reshape(self.to_logits(to_full_precision(outputs)), (-1, self.output_count))
-        return ops.abs(logits[:, 0]) if self.task == "binary" else ops.max(logits, axis=1)
-
 
 def get_input_shape(model: keras.Model) -> Shape:
     """Return the batch shape that a built graph declares, or that a `Trainer` was built for."""

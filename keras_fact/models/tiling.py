@@ -97,7 +97,7 @@ def _measure_margin(model: keras.Model, image: np.ndarray, axis: int, multiple: 
     probes = np.repeat(peak / 2 * create_probe_images((1, *size, image.shape[-1])), 2, axis=0)
     np.moveaxis(probes[1], axis, 0)[start : start + band] = peak
     outputs = to_numpy(inference.call_classifier(model, probes))
-    changed = np.nonzero(~np.isclose(*outputs, atol=0))[axis]
+    changed = np.nonzero(~np.isclose(outputs[0], outputs[1], atol=0))[axis]
     reach = int(np.max([start - changed, changed + 1 - start - band], initial=0))
     return _round_up(reach, multiple) if reach < _MAX_MARGIN else None
 
