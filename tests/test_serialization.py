@@ -12,7 +12,12 @@ from keras_fact import layers, objectives
 from tests.helpers import create_classifier
 
 AUGMENTER = {"seed": 7, "data_format": "channels_first"}
-AMPLITUDE_MIX = AUGMENTER | {"factor": (0.2, 0.6), "window": 0.4, "value_range": (-1.0, 2.0)}
+AMPLITUDE_MIX = AUGMENTER | {
+    "factor": (0.2, 0.6),
+    "window": 0.4,
+    "value_range": (-1.0, 2.0),
+    "paired": True,
+}
 AFFINE_BLUR = AUGMENTER | {
     "distortion": 0.3,
     "translation": 0.25,
