@@ -85,10 +85,15 @@ def remove_augmentations(
                     setattr(augmenter, attribute, value)
 
 
-def compute_separabilities(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return `2·AUC − 1` for each pair of classes, from a ridge probe's leave-one-out scores."""
+def compute_separabilities(
+    features: np.ndarray, labels: np.ndarray, min_count: int = _MIN_IMAGES_PER_CLASS
+) -> np.ndarray:
+    """Return `2·AUC − 1` for each pair of classes, from a ridge probe's leave-one-out scores.
+
+    Classes with fewer than `min_count` rows are left out.
+    """
     classes, counts = np.unique(labels, return_counts=True)
-    classes = classes[counts >= _MIN_IMAGES_PER_CLASS]
+    classes = classes[counts >= min_count]
     if len(classes) < 2:
         return np.empty(0)
     centered = features.astype("float64") - features.mean(axis=0)

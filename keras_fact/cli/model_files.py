@@ -62,7 +62,7 @@ def create_model(name: str, shape: ImageShape, class_count: int, task: str) -> k
             f"--model a .keras file, or `{SMALL_MODEL}`."
         ) from error
     except Exception as error:  # Each hub has its own exception types.
-        raise ValueError(f"Cannot load the preset {name}. Check its name: {error}") from error
+        raise ValueError(f"Cannot load the preset {name}: {error}") from error
 
 
 def load_classifier(file: Path, from_logits: bool | None) -> tuple[keras.Model, OutputSpec]:

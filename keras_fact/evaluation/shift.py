@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
-from sklearn.linear_model import RidgeCV
-from sklearn.metrics import euclidean_distances, roc_auc_score
+from sklearn.metrics import euclidean_distances
 
+from keras_fact.adaptation.augmentation_check import compute_separabilities
 from keras_fact.adaptation.predictor import Predictor
 from keras_fact.conversion.convert import convert
 from keras_fact.data.sampling import sample_images
@@ -123,7 +123,7 @@ def compare_samples(
 ) -> ShiftResult:
     """Return the test's result, from several `(images, width)` descriptions of the same images."""
     p_value = len(descriptors) * min(_test_mean_discrepancy(x, is_target, rng) for x in descriptors)
-    effect_size = max(_compute_separability(x, is_target) for x in descriptors)
+    effect_size = max(float(compute_separabilities(x, is_target, 1)[0]) for x in descriptors)
     return ShiftResult(min(p_value, 1.0), max(effect_size, 0.0))
 
 
@@ -138,13 +138,3 @@ def _test_mean_discrepancy(
     signs = np.vstack([signs, rng.permuted(np.tile(signs, (_PERMUTATION_COUNT, 1)), axis=1)])
     discrepancies = np.sum(signs @ kernel * signs, axis=1)
     return float(np.mean(discrepancies >= discrepancies[0] - 1e-12))
-
-
-def _compute_separability(rows: np.ndarray, is_target: np.ndarray) -> float:
-    """Return `2·AUC − 1` of a ridge probe's leave-one-out scores."""
-    centered = rows.astype("float64") - rows.mean(axis=0)
-    penalty = centered.var(axis=0).sum() + 1e-30
-    # With a `scoring`, the stored results are the predictions.
-    probe = RidgeCV([penalty], fit_intercept=False, scoring="r2", store_cv_results=True)
-    scores = probe.fit(centered, is_target - is_target.mean()).cv_results_.ravel()
-    return 2 * float(roc_auc_score(is_target, scores)) - 1
