@@ -202,7 +202,9 @@ def curves(runs: Any) -> "Figure":
                 (lines[name],) = axes.plot(steps, run[metric], f"C{color % 10}.-")
                 axes.set_xlabel("step" if "step" in run else "epoch")
     if any(runs):
-        legend = figure.legend(lines.values(), lines, loc="outside lower center", ncols=4)
+        legend = figure.legend(
+            lines.values(), lines, loc="outside lower center", ncols=column_count
+        )
         for text in legend.get_texts():
             text.set_parse_math(False)
     return figure

@@ -22,6 +22,7 @@ IMAGES = 0.2 * IMAGES + 2
 
 
 @needs_tensorflow
+@pytest.mark.optimized_graphs
 def test_compare_trains_a_new_model_and_recommends_an_accurate_one_without_target_labels():
     (x, y), incorrect_labels = create_blobs([1] * 4), (LABELS + 1) % 4
     result = kf.compare(

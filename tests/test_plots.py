@@ -55,3 +55,10 @@ def test_curves_accept_one_or_several_histories_and_escape_their_names():
     figure = kf.plots.curves({r"$\bad$": history, "other": history | {"accuracy": [0, 1]}})
     assert get_plotted_images(figure) == []
     assert [len(axes.lines) for axes in figure.axes] == [2, 1]
+
+
+def test_the_legend_of_one_curve_fits_in_the_figure():
+    names = "self-training, any prior", "self-training, source prior", "source only"
+    figure = kf.plots.curves({name: {"loss": [0.9, 0.5]} for name in names})
+    figure.draw_without_rendering()
+    assert figure.bbox.contains(*figure.legends[0].get_window_extent().min)

@@ -21,8 +21,8 @@ class Comparison:
     Attributes:
         rows: The table, with the recommended candidate first.
         candidates: All candidates by name, with the baseline first.
-        estimates: The accuracies of the recommended and the untrained ones, estimated without
-            labels. Empty without self-training.
+        estimates: Accuracies by name. With a support set, they come from its labels. Otherwise
+            they need self-training, and cover the recommended and the untrained candidates.
         is_decided: Whether labels or evidence support the choice.
         reason: A sentence that says which.
         task: The data on which they were compared.

@@ -40,13 +40,15 @@ def run_pipeline(
         task.compute_unlabeled_gains(compared), support_scores, task.evidence_weight
     )
     candidates, kept = dict(compared), list(compared.values())[choice.candidate_index]
+    estimates = task.estimate_accuracies(compared, kept)
     # The choice is final here, so no candidate is selected on the labels that it learns.
     if task.support and (refined := learn_support_set(problem, kept)):
         candidates[refined.name] = refined
         # Labels that it has learned can only show that it is worse.
         if task.score_support_set(refined) >= task.score_support_set(kept):
+            # No label is left to score it on, so it keeps the estimate from before it learned them.
+            estimates |= {refined.name: estimates[kept.name]} if estimates else {}
             kept = refined
-    estimates = task.estimate_accuracies(compared, kept)
 
     def create_row(candidate: Candidate) -> dict[str, Any]:
         name = candidate.name

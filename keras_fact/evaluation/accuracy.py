@@ -5,13 +5,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_fact.adaptation.candidate import get_baseline
+from keras_fact.adaptation.candidate import UNCHANGED, Candidate, get_baseline
 from keras_fact.adaptation.pipeline import generate_candidates
 from keras_fact.adaptation.problem import create_problem
 from keras_fact.adaptation.tasks.classification import Classification
 from keras_fact.data import inputs
 from keras_fact.evaluation.shift import SIGNIFICANCE_LEVEL, detect_shift
-from keras_fact.scoring.metrics import predict_probabilities, score_model
+from keras_fact.scoring.metrics import score_model
 from keras_fact.selection import AccuracyEstimate, estimates
 
 # With fewer images in either domain, the test could miss a shift that matters.
@@ -65,11 +65,8 @@ def estimate_accuracy(
     problem = create_problem(model, None, images, support_set=support_set, **arguments)
     if not isinstance(task := problem.task, Classification):
         raise ValueError("An accuracy needs one class per image. For masks or values, use `adapt`.")
-    if support := task.support:
-        is_correct = (
-            predict_probabilities(model, support.images, task.spec).argmax(axis=1) == support.labels
-        )
-        return estimates.estimate_with_labels(is_correct, np.asarray(support.weights))
+    if task.support:
+        return task.estimate_accuracy(Candidate(UNCHANGED, task.model), {})
     if validation_data is not None and len(task.target_sample) >= _MIN_TESTED_IMAGE_COUNT:
         score = score_model(model, validation_data, from_logits)
         if (count := score.image_counts.sum()) >= _MIN_TESTED_IMAGE_COUNT:

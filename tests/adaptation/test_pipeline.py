@@ -61,6 +61,7 @@ def test_a_support_set_decides_and_is_left_out_of_the_score():
     assert [row["support_accuracy"] for row in result.rows] == [1, np.mean(LABELS[:20] > 1), 0]
     expected = compute_accuracy(result.models["correct"], IMAGES[20:], LABELS[20:])
     assert result.rows[0]["accuracy"] == expected
+    assert all(x["estimated_accuracy"] == x["support_accuracy"] for x in result.rows)
 
 
 def test_a_test_set_that_is_all_support_set_has_no_score():
@@ -78,6 +79,7 @@ def test_only_the_winner_learns_the_labels_and_is_replaced_unless_it_gets_worse(
     result = run_stubs(*stubs, support_set=SUPPORT_SET)
     assert list(result.models) == ["unchanged", "a", "b", "a, with the support set"]
     assert result.recommended == expected
+    assert result.estimates[expected] == result.estimates["a"]
     unscored = [row["method"] for row in result.rows if row["support_accuracy"] is None]
     assert unscored == ["a, with the support set"]
 

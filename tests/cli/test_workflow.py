@@ -40,6 +40,7 @@ def read_csv(path):
 
 
 @pytest.mark.slow
+@pytest.mark.optimized_graphs
 def test_the_review_loop_reuses_candidates_and_keeps_labels_and_text(monkeypatch):
     Path("=north", "a", "broken.png").write_text("not an image")
     settings = {"output": "out", "steps": 8, "labelled": False}

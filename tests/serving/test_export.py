@@ -4,7 +4,6 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
-from tests.training.trainers import create_eager_trainer
 
 import keras_fact as kf
 from keras_fact.objectives import FACT
@@ -16,6 +15,7 @@ from tests.helpers import (
     fit_model,
     write_images,
 )
+from tests.training.trainers import create_eager_trainer
 
 tf = pytest.importorskip("tensorflow")
 from tests.serving.images import (  # noqa: E402

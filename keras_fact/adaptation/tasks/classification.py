@@ -117,7 +117,10 @@ class Classification(Task):
         return selection.compute_label_score(probabilities, self.support.labels, self._rule)
 
     def estimate_accuracy(self, candidate: Candidate, candidates: Candidates) -> AccuracyEstimate:
-        """Return the label-free estimate for `candidate`, from its agreement with `candidates`."""
+        """Return the estimate from any support set, or else from agreement with `candidates`."""
+        if self.support:
+            is_correct = self._predict_once(candidate)[1].argmax(axis=1) == self.support.labels
+            return estimates.estimate_with_labels(is_correct, self.support.weights)
         regressions = estimates.load_regressions(self._constants_prefix)
         return estimates.estimate_without_labels(
             self.predict(candidate), self._predict_all(candidates), regressions
@@ -126,6 +129,8 @@ class Classification(Task):
     def estimate_accuracies(
         self, candidates: Candidates, kept: Candidate
     ) -> dict[str, AccuracyEstimate]:
+        if self.support:
+            return {name: self.estimate_accuracy(x, candidates) for name, x in candidates.items()}
         if not any(x.assumption == Assumption.ANY_PRIOR for x in candidates.values()):
             return {}
         untrained = [x for x in candidates.values() if x.assumption in UNTRAINED]

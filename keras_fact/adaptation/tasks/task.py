@@ -105,7 +105,7 @@ class Task(abc.ABC):
     def estimate_accuracies(
         self, candidates: Candidates, kept: Candidate
     ) -> dict[str, AccuracyEstimate]:
-        """Return the estimates that are possible without labels, by the candidate's name."""
+        """Return the estimates that the data allows, by the candidate's name."""
         return {}
 
     @abc.abstractmethod
