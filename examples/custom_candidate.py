@@ -24,25 +24,25 @@ def generate_blend(problem, candidates):
         yield Candidate("blended statistics", network)
 
 
-def compare_on_dim_images(labels, head):
-    """Train on `images`, and compare the candidates on a copy of lower contrast."""
-    stack = [keras.Input((8, 8, 1)), keras.layers.Conv2D(8, 3, padding="same")]
+def compare_on_bright_images(labels, head):
+    """Train on `images`, and compare the candidates on a brighter copy."""
+    stack = [keras.Input((8, 8, 1)), keras.layers.Conv2D(8, 1)]
     stack += [keras.layers.BatchNormalization(momentum=0.8), keras.layers.ReLU()]
     model = keras.Sequential([*stack, *head])
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(0.03), loss)
     model.fit(images, labels, epochs=15, verbose=0)
-    target = 0.5 * images - 0.5
+    target = 0.5 * images + 1
     problem = create_problem(model, None, target, steps=0, test=(target, labels))
     return run_pipeline(problem, [*GENERATORS, generate_blend])
 
 
-# Each image has a bright half, on the left or on the right.
+# Each image has a bright region, which is narrow or wide.
 keras.utils.set_random_seed(0)
-sides = np.arange(128) % 2
-masks = np.int32((np.indices((128, 8, 8))[2] > 3) == sides[:, None, None])
+is_wide = np.arange(128) % 2
+masks = np.int32(np.indices((128, 8, 8))[2] < 2 + 4 * is_wide[:, None, None])
 images = np.float32(masks + np.random.normal(0, 0.1, masks.shape))[..., None]
 
-classification = compare_on_dim_images(sides, [keras.layers.Flatten(), keras.layers.Dense(2)])
-segmentation = compare_on_dim_images(masks, [keras.layers.Conv2D(2, 1)])
+classification = compare_on_bright_images(is_wide, [keras.layers.Flatten(), keras.layers.Dense(2)])
+segmentation = compare_on_bright_images(masks, [keras.layers.Conv2D(2, 1)])
 print(classification, segmentation, sep="\n\n")

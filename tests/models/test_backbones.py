@@ -49,7 +49,7 @@ def test_dinov2_is_frozen_saves_and_folds(tmp_path):
     result.models["source only"].save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert find_linear_head(loaded).units == 3
-    cached = result.predict_outputs(result.models["source only"], x)
+    cached = result.task.predictor.predict_outputs(result.models["source only"], x)
     assert_close(kf.fold(loaded).predict(x, verbose=0), cached, 1e-2)
 
 
