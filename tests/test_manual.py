@@ -20,7 +20,8 @@ from tools import api_reference
 pytestmark = needs_tensorflow
 # In reading order, in which the code blocks also run.
 ORDER = """
-    evaluating training choosing frozen tasks serving command-line data devices limits results api
+    evaluating training choosing frozen tasks serving command-line data devices limits papers
+    results api
 """.split()  # noqa: SIM905
 PAGES = {
     page: page.read_text()

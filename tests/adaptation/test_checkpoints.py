@@ -1,9 +1,12 @@
+import json
+
 import keras
 import numpy as np
 import pytest
 
 import keras_fact as kf
 from keras_fact.adaptation.checkpoints import validate_backup_fingerprint
+from keras_fact.objectives.equivariance import EquivariantTeacher
 from tests.helpers import create_classifier, create_images, create_labeled_batch, needs_tensorflow
 
 X, Y = create_labeled_batch(200)
@@ -48,3 +51,10 @@ def test_a_shuffled_or_augmented_stream_matches_its_checkpoint_on_each_pass(tmp_
         create_checkpoint(tmp_path, source=[shuffled, augmented])
     with pytest.raises(FileExistsError, match="source images"):
         create_checkpoint(tmp_path, source=[shuffled.map(lambda x, y: (x, 2 - y)), augmented])
+
+
+def test_the_default_methods_have_the_hash_that_version_0_6_0_recorded(tmp_path):
+    objectives = [kf.objectives.FACT(), kf.objectives.MEC(), EquivariantTeacher()]
+    create_checkpoint(tmp_path, objectives=objectives)
+    expected = "836ddeacc1da4ee5f4985b7e9f6ec03433654fe5056b9d2cde3f4236f9aba305"
+    assert json.loads((tmp_path / "fingerprint.json").read_text())["methods"] == expected
