@@ -11,6 +11,8 @@ from keras_fact.conversion.copying import copy_with_metadata
 from keras_fact.models import OutputSpec, features, inference
 from keras_fact.models.fingerprint import hash_architecture
 
+_CHUNK_SIZE = 512
+
 
 class Predictor:
     """Runs converted classifiers with their target statistics.
@@ -30,8 +32,11 @@ class Predictor:
         return to_numpy(self.spec.to_probabilities(outputs)), rows
 
     def predict_outputs(self, model: keras.Model, images: Any) -> np.ndarray:
-        """Return `model.predict(images)`, in memory that does not grow with the features."""
-        return inference.map_batches(lambda x: self._run_model(model, x)[0], images, 4096)
+        """Return `model.predict(images)`, without holding all `images` in memory."""
+        if self._backbone and self._backbone.is_shared_by(model):
+            # The backbone reads in chunks itself, and shows its progress.
+            return self._run_model(model, images)[0]
+        return inference.map_batches(lambda x: self._run_model(model, x)[0], images, _CHUNK_SIZE)
 
     def _run_model(self, model: keras.Model, images: Any) -> tuple[np.ndarray, np.ndarray]:
         if self._backbone and self._backbone.is_shared_by(model):
