@@ -51,6 +51,32 @@ def test_zero_steps_estimate_the_target_statistics_from_sorted_images():
     assert_close(model.get_weights(), initial_weights, 0)
 
 
+def test_self_training_keeps_frozen_weights_and_the_statistics_of_the_source():
+    model = create_blob_classifier()
+    model.set_weights(get_trained_blob_classifier().get_weights())
+    model.layers[0].trainable = model.layers[1].trainable = False
+    result = kf.compare(model, None, IMAGES, steps=10, learning_rate=1e-3)
+    adapted = result.models["self-training, source prior"]
+    assert compute_accuracy(adapted, IMAGES, LABELS) > 0.95
+    assert compute_accuracy(kf.fold(adapted, domain="source"), *create_blobs([1] * 4)) > 0.95
+    assert_close(adapted.layers[1].moving_mean[0], model.layers[1].moving_mean, 0)
+    assert [x.trainable for x in adapted.layers] == [x.trainable for x in model.layers]
+    assert_close(adapted.layers[0].kernel, model.layers[0].kernel, 0)
+    old, new = (to_numpy(x.layers[-1].kernel) for x in (model, adapted))
+    assert np.abs(new - old).max() > 1e-3
+
+
+@needs_tensorflow
+def test_reviewed_labels_give_an_accurate_model_under_label_shift():
+    model, (images, labels) = get_trained_blob_classifier(), create_blobs([1, 0, 0, 3], 200, seed=1)
+    images, source = 0.2 * images + 2, create_blobs([1] * 4)
+    support_set, others = (images[:20], labels[:20]), (images[20:], labels[20:])
+    result = kf.compare(model, source, (images, labels), support_set=support_set, steps=16)
+    assert_close(result.models["unchanged"](images), model(images), 1e-3)
+    accuracy = compute_accuracy(result.models[result.recommended], *others)
+    assert result.rows[0]["accuracy"] == accuracy > 0.95 > compute_accuracy(model, *others)
+
+
 def test_a_dominant_class_warns_and_leaves_the_outputs_unchanged():
     x, _ = create_blobs([27, 1, 1, 1], seed=1)
     with pytest.warns(UserWarning, match="changed nothing"):
