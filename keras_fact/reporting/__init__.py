@@ -1,0 +1,1 @@
+"""The HTML report, and its form for labeling images."""
