@@ -7,7 +7,7 @@ from keras_fact.conversion.fold import fold
 from keras_fact.serving.export import export_for_serving
 from keras_fact.training.trainer import Trainer
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 __all__ = [
     "Trainer",
     "adapt",

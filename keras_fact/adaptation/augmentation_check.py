@@ -6,6 +6,7 @@ linear probe that is fitted to the augmented images only fails if the informatio
 
 import itertools
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import keras
 import numpy as np
@@ -51,7 +52,7 @@ def find_label_destroying_augmentations(
 ) -> list[str]:
     """Return the parts, of "color", "contrast" and "warp", that make two classes inseparable."""
 
-    def measure(augmenter_class: type[ImageAugmenter], **settings: float) -> np.ndarray:
+    def measure(augmenter_class: type[ImageAugmenter], **settings: Any) -> np.ndarray:
         copies = perturb_images(model, source.images, augmenter_class, **settings)
         return compute_separabilities(predictor.predict(model, copies)[1], source.labels)
 

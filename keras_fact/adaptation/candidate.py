@@ -1,15 +1,25 @@
 """One model that a comparison can recommend."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import keras
+import numpy as np
 
 from keras_fact.adaptation.checkpoints import History
 from keras_fact.selection import Assumption
 
 UNCHANGED, SOURCE_ONLY = "unchanged", "source only"
 EARLY_STATISTICS, ALL_STATISTICS = "early statistics", "all statistics"
+STUDENT = "foundation model's labels"
+
+
+class HeldOut(NamedTuple):
+    """Cross-validated results of `Task.predict_support_set`, and each fold's fraction of it."""
+
+    predictions: np.ndarray
+    learned_fraction: float
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,14 +31,14 @@ class Candidate:
         network: A converted model. No later step modifies it.
         assumption: What it assumes about the target. Only the baseline assumes nothing.
         history: The logs of its training.
-        learn_support_set: Continues its training with the support set's labels, if it can.
+        held_out: If it has learned the support set, what its folds predict for the rest.
     """
 
     name: str
     network: keras.Model
     assumption: Assumption = Assumption.SOURCE_PRIOR
     history: History = dataclasses.field(default_factory=dict)
-    learn_support_set: Callable[[], tuple[keras.Model, History]] | None = None
+    held_out: HeldOut | None = None
 
 
 # By name, with the baseline first.

@@ -1,23 +1,33 @@
 """From a problem to a comparison: generate the candidates, choose one, and score them all."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
+
+import keras
 
 from keras_fact import selection
-from keras_fact.adaptation.candidate import Candidate
+from keras_fact.adaptation.candidate import Candidate, Candidates, get_baseline
 from keras_fact.adaptation.candidates import GENERATORS, CandidateGenerator
-from keras_fact.adaptation.candidates.fine_tuning import learn_support_set
 from keras_fact.adaptation.comparison import Comparison
 from keras_fact.adaptation.problem import Problem
+from keras_fact.adaptation.tasks.classification import Classification
+from keras_fact.adaptation.teacher import create_teacher_problem
+from keras_fact.backend import progress
+from keras_fact.scoring.neighbors import find_neighbors
+from keras_fact.selection import Assumption, Predictions, Verdict, choice, evidence
+
+_NO_TARGET = "There is no target, so nothing is known about a new domain."
 
 
 def generate_candidates(
     problem: Problem, generators: Sequence[CandidateGenerator] = GENERATORS
 ) -> dict[str, Candidate]:
     """Return the candidates by name. Each generator gets those of the generators before it."""
-    candidates: dict[str, Candidate] = {}
+    task, candidates = problem.task, dict[str, Candidate]()
     # Without a target, there is nothing to adapt the baseline to.
-    for generate in generators[: 1 if problem.task.target is None else None]:
+    for index, generate in enumerate(generators[: 1 if task.target is None else None]):
+        if index == 1 and problem.foundation_model is not None:
+            _add_teacher(problem, problem.foundation_model, get_baseline(candidates))
         for candidate in generate(problem, dict(candidates)):
             if candidates.setdefault(candidate.name, candidate) is not candidate:
                 raise ValueError(f"Candidates need different names. Received: {candidate.name!r}")
@@ -28,51 +38,78 @@ def run_pipeline(
     problem: Problem, generators: Sequence[CandidateGenerator] = GENERATORS
 ) -> Comparison:
     """Compare the candidates of `generators`, the first of which gives the baseline."""
-    task, compared = problem.task, generate_candidates(problem, generators)
+    task, candidates = problem.task, generate_candidates(problem, generators)
+    progress.start_stage("Scoring the candidates")
     if task.target is None:
-        (candidate,) = compared.values()
+        (candidate,) = candidates.values()
         scores = task.score_model(candidate.network, task.source_sample[:2])
         row = {"method": candidate.name} | {f"training_{k}": x for k, x in scores.items()}
-        return Comparison([row], compared, {}, False, "There is no target.", task, compared)
+        return Comparison([row], candidates, {}, False, Verdict.LABEL_MORE, _NO_TARGET, task)
 
-    support_scores = task.support and list(map(task.score_support_set, compared.values()))
-    choice = selection.choose_candidate(
-        task.compute_unlabeled_gains(compared), support_scores, task.evidence_weight
+    index, is_decided = selection.choose_candidate(
+        task.compute_unlabeled_gains(candidates),
+        task.support and list(map(task.score_support_set, candidates.values())),
+        [x.held_out is not None for x in candidates.values()],
     )
-    candidates, kept = dict(compared), list(compared.values())[choice.candidate_index]
-    estimates = task.estimate_accuracies(compared, kept)
-    # The choice is final here, so no candidate is selected on the labels that it learns.
-    if task.support and (refined := learn_support_set(problem, kept)):
-        candidates[refined.name] = refined
-        # Labels that it has learned can only show that it is worse.
-        if task.score_support_set(refined) >= task.score_support_set(kept):
-            # No label is left to score it on, so it keeps the estimate from before it learned them.
-            estimates |= {refined.name: estimates[kept.name]} if estimates else {}
-            kept = refined
+    kept, estimates = list(candidates.values())[index], task.estimate_accuracies(candidates)
 
     def create_row(candidate: Candidate) -> dict[str, Any]:
         name = candidate.name
-        row: dict[str, Any] = {"method": name, **task.describe_candidate(candidate, compared)}
+        row: dict[str, Any] = {"method": name, **task.describe_candidate(candidate, candidates)}
         if estimates:
             row["estimated_accuracy"] = estimates[name].value if name in estimates else None
         if task.support:
-            columns = task.describe_support_score(candidate)
-            row |= columns if name in compared else dict.fromkeys(columns)
+            row |= task.describe_support_score(candidate)
         if problem.test is not None:
             row |= task.score_model(task.get_model(candidate), problem.test, exclude_support=True)
         return row
 
     rows = list(map(create_row, sorted(candidates.values(), key=lambda x: x is not kept)))
-    reason = _describe_choice(choice, problem)
-    return Comparison(rows, candidates, estimates, choice.is_decided, reason, task, compared)
+    verdict, reason = _judge(problem, candidates, kept, is_decided, estimates.get(kept.name))
+    return Comparison(rows, candidates, estimates, is_decided, verdict, reason, task)
 
 
-def _describe_choice(choice: selection.Choice, problem: Problem) -> str:
-    if problem.task.support:
-        return f"It was chosen with the {problem.task.count_labels()} labels of the support set."
-    if choice.is_decided:
-        return "The evidence without labels supports it."
-    return (
+def _judge(
+    problem: Problem,
+    candidates: Candidates,
+    kept: Candidate,
+    is_decided: bool,
+    estimate: selection.AccuracyEstimate | None,
+) -> tuple[Verdict, str]:
+    """Return the verdict on `kept`, and the sentences that explain it and the choice."""
+    task, baseline = problem.task, get_baseline(candidates)
+    if task.has_collapsed(kept):
+        return Verdict.LABEL_MORE, "Every candidate gives almost the whole target one class."
+    is_in_use = kept is baseline and not task.is_new
+    if task.support:
+        gains = None if is_in_use else task.compute_support_gains(kept, baseline)
+        verdict, reason = selection.decide_verdict(gains, estimate, problem.min_accuracy)
+        return verdict, f"It was chosen with {task.count_labels()} labels. {reason}"
+    if is_decided and is_in_use and len(candidates) > 1 and problem.min_accuracy is None:
+        return Verdict.KEEP, "No candidate changes its predictions."
+    if is_decided:
+        return Verdict.LABEL_MORE, "The evidence without labels supports it, but cannot prove it."
+    if task.has_collapsed(baseline):
+        return Verdict.LABEL_MORE, f"{baseline.name!r} gives almost the whole target one class."
+    return Verdict.LABEL_MORE, (
         "The choice is undecided: without labels, no candidate is clearly better. About "
-        f"{problem.task.review_count} labeled images would decide it."
+        f"{task.review_count} labeled images would decide it."
     )
+
+
+def _add_teacher(problem: Problem, model: str | keras.Model, baseline: Candidate) -> None:
+    """Run this pipeline on the foundation `model`, and give the task its predictions."""
+    task = cast(Classification, problem.task)
+    result = run_pipeline(create_teacher_problem(problem, task, model))
+    own_task = cast(Classification, result.task)
+
+    def predict(candidate: Candidate) -> Predictions:
+        probabilities, features = own_task.predictor.predict(candidate.network, task.target_sample)
+        empty, neighbors = probabilities[:0], find_neighbors(features)
+        return Predictions(candidate.assumption, probabilities, empty, neighbors)
+
+    predictions = {name: predict(x) for name, x in result.candidates.items()}
+    reference = evidence.find_reference(list(predictions.values()))
+    is_reliable = choice.is_teacher_reliable(reference, task.predict(baseline))
+    assumption = Assumption.FOUNDATION_MODEL if is_reliable else Assumption.SOURCE_PRIOR
+    task.teacher = predictions[result.recommended]._replace(assumption=assumption)

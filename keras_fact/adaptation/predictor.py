@@ -34,7 +34,7 @@ class Predictor:
     def predict_outputs(self, model: keras.Model, images: Any) -> np.ndarray:
         """Return `model.predict(images)`, without holding all `images` in memory."""
         if self._backbone and self._backbone.is_shared_by(model):
-            # The backbone reads in chunks itself, and shows its progress.
+            # The backbone reads in chunks itself.
             return self._run_model(model, images)[0]
         return inference.map_batches(lambda x: self._run_model(model, x)[0], images, _CHUNK_SIZE)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import keras
 
+from keras_fact import validation
 from keras_fact.adaptation.augmentation_check import remove_augmentations
 from keras_fact.adaptation.methods import Methods, name_methods
 from keras_fact.adaptation.recipe import Recipe
@@ -15,6 +16,7 @@ from keras_fact.adaptation.tasks.classification import Classification
 from keras_fact.adaptation.tasks.regression import Regression, infer_spec
 from keras_fact.adaptation.tasks.segmentation import Segmentation
 from keras_fact.adaptation.tasks.task import Task, TaskData
+from keras_fact.backend.progress import LOGGER
 from keras_fact.data import classes, inputs
 from keras_fact.data.support_set import read_class_prior
 from keras_fact.models import get_metadata, heads, inspection
@@ -38,6 +40,7 @@ class Problem:
         is_trained: Whether `model` has learned the source.
         test: Labeled target images, which only fill the table's scores.
         backup_dir: A directory for checkpoints.
+        foundation_model: As in `compare`, like `min_accuracy`.
     """
 
     task: Task
@@ -47,6 +50,8 @@ class Problem:
     is_trained: bool
     test: Any
     backup_dir: Path | None
+    foundation_model: str | keras.Model | None
+    min_accuracy: float | None
 
 
 def create_problem(
@@ -62,6 +67,8 @@ def create_problem(
     test: Any = None,
     from_logits: bool | None = None,
     backup_dir: str | os.PathLike[str] | None = None,
+    foundation_model: str | keras.Model | None = None,
+    min_accuracy: float | None = None,
     **settings: Any,
 ) -> Problem:
     """Validate, convert and sample the arguments of `compare`, and train nothing.
@@ -86,9 +93,14 @@ def create_problem(
         methods = ["FACT"]
     named_methods, own_objectives = name_methods(methods)
     if steps is None:
-        steps = _LARGE_MODEL_STEPS if inspection.is_large(classifier) else _SMALL_MODEL_STEPS
+        steps = get_default_steps(classifier)
     if named_methods and source is None:
         raise ValueError("`methods` learn from the labeled source. Pass `source`, or omit them.")
+    for name, value in ("foundation_model", foundation_model), ("min_accuracy", min_accuracy):
+        if value is not None and (target is None or not spec.has_image_classes):
+            raise ValueError(f"`{name}` needs a `target`, and one class per image. Omit it.")
+    if min_accuracy is not None:
+        validation.check_number("min_accuracy", min_accuracy, high=1)
 
     class_names: Sequence[str] | None = get_metadata(model).class_names
     if source is not None:
@@ -112,11 +124,12 @@ def create_problem(
     is_trained = source is None or (
         not is_new and task.measure_quality(task.model, task.source_sample) > _MIN_SOURCE_QUALITY
     )
+    task.is_new = not is_trained
     if not steps and (named_methods or not is_trained):
         raise ValueError("Training on the source needs `steps` of 1 or more. Received: steps=0")
     omitted = task.find_label_destroying_augmentations()
-    if omitted and recipe.verbose:
-        print(f"Leaving out augmentations that destroy the label: {', '.join(omitted)}")
+    if omitted:
+        LOGGER.info("Leaving out augmentations that destroy the label: %s", ", ".join(omitted))
     remove_augmentations([x.augmenter for x in own_objectives], omitted)
     return Problem(
         task,
@@ -126,7 +139,14 @@ def create_problem(
         is_trained,
         test,
         None if backup_dir is None else Path(backup_dir),
+        foundation_model,
+        min_accuracy,
     )
+
+
+def get_default_steps(classifier: keras.Model) -> int:
+    """Return the length of a run that adapts a trained model."""
+    return _LARGE_MODEL_STEPS if inspection.is_large(classifier) else _SMALL_MODEL_STEPS
 
 
 def _check_test_set(test: Any, class_names: Sequence[str] | None) -> None:

@@ -53,6 +53,12 @@ class Labeler(NamedTuple):
         return labels.astype("float32")
 
 
+def create_free_labeler(is_frozen: bool = False) -> Labeler:
+    """Return the labeler for any class prior."""
+    weight = _FROZEN_NEIGHBOR_WEIGHT if is_frozen else _NEIGHBOR_WEIGHT
+    return Labeler(Assumption.ANY_PRIOR, None, weight)
+
+
 def create_labelers(
     class_count: int,
     given_prior: np.ndarray | None,
@@ -68,9 +74,8 @@ def create_labelers(
     elif source_prior is not None:
         priors.append(source_prior)
     bounds = PriorBounds.from_priors(*priors, slack=_SLACKS[assumption])
-    weights = _NEIGHBOR_WEIGHT, _BOUNDED_NEIGHBOR_WEIGHT
-    free, bounded = (_FROZEN_NEIGHBOR_WEIGHT if is_frozen else x for x in weights)
-    return [Labeler(Assumption.ANY_PRIOR, None, free), Labeler(assumption, bounds, bounded)]
+    weight = _FROZEN_NEIGHBOR_WEIGHT if is_frozen else _BOUNDED_NEIGHBOR_WEIGHT
+    return [create_free_labeler(is_frozen), Labeler(assumption, bounds, weight)]
 
 
 def scale_to_bounds(labels: np.ndarray, bounds: PriorBounds) -> np.ndarray:

@@ -12,7 +12,7 @@ from keras import ops
 from keras_fact import validation
 from keras_fact.adaptation import checkpoints, linear_probe
 from keras_fact.adaptation.augmentation_check import remove_augmentations
-from keras_fact.backend import IS_TENSORFLOW, Tensor
+from keras_fact.backend import IS_TENSORFLOW, Tensor, progress
 from keras_fact.conversion.convert import convert
 from keras_fact.data import batching, provenance
 from keras_fact.data.sampler import BatchSampler
@@ -40,6 +40,7 @@ class Recipe:
     verbose: int = 0
     teacher_momentum: float = 0.99
     omitted_augmentations: tuple[str, ...] = ()
+    callbacks: Sequence[keras.callbacks.Callback] = ()
 
     def __post_init__(self) -> None:
         validation.check_positive_integer("batch_size", self.batch_size)
@@ -84,7 +85,7 @@ class Recipe:
         trainer = self._create_trainer(classifier, method, spec, default_rate)
         trainer.build(keras.tree.flatten(sampler.empty_batch)[0].shape)
         steps_per_epoch = min(max(self.steps // 10, 10), 200, self.steps)
-        progress = checkpoints.ProgressCallback(self.steps, backup_dir)
+        state = checkpoints.ProgressCallback(self.steps, backup_dir)
         with precision.training_precision_scope(classifier):
             trainer.fit(
                 # On TensorFlow, a generator's batches have an unknown size, which is slower.
@@ -93,11 +94,11 @@ class Recipe:
                 else sampler.iterate_forever(),
                 steps_per_epoch=steps_per_epoch,
                 epochs=math.ceil(self.steps / steps_per_epoch),
-                initial_epoch=math.ceil(progress.restore(trainer) / steps_per_epoch),
-                callbacks=[progress],
+                initial_epoch=math.ceil(state.restore(trainer) / steps_per_epoch),
+                callbacks=[state, *self.create_callbacks()],
                 verbose=self.verbose,
             )
-        return classifier, progress.history
+        return classifier, state.history
 
     def convert_model(
         self,
@@ -125,9 +126,13 @@ class Recipe:
 
     def describe(self, spec: OutputSpec) -> dict[str, Any]:
         """Return the user's settings that a checkpoint depends on."""
-        settings = dataclasses.asdict(self) | {"verbose": None, "from_logits": spec.from_logits}
-        del settings["omitted_augmentations"]  # The model and the source determine them.
+        settings = vars(self) | {"verbose": None, "from_logits": spec.from_logits}
+        # The model and the source determine the augmentations.
+        del settings["omitted_augmentations"], settings["callbacks"]
         return settings
+
+    def create_callbacks(self) -> list[keras.callbacks.Callback]:
+        return [*self.callbacks, progress.StepLogger()]
 
     def _create_sampler(
         self, model: keras.Model, source: Any, target: Any, support_set: Any = None

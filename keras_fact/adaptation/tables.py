@@ -28,7 +28,7 @@ def format_cells(rows: Rows) -> list[list[str]]:
 
 def format_table(rows: Rows) -> str:
     headings, *lines = format_cells(rows)
-    table = Table(box=box.ASCII2)
+    table = Table(box=box.MARKDOWN)
     for index, heading in enumerate(headings):
         table.add_column(heading, justify="right" if index else "left")
     for line in lines:
@@ -36,4 +36,4 @@ def format_table(rows: Rows) -> str:
         table.add_row(*map(Text, line))
     text = io.StringIO()
     Console(file=text, width=200, color_system=None, force_jupyter=False).print(table)
-    return text.getvalue()
+    return text.getvalue().strip() + "\n"

@@ -96,7 +96,12 @@ class EagerBuildModel(keras.Model):
 
     def build_symbolically(self, batch: Any) -> None:
         """Build the model, the loss, the metrics and the optimizer for `(x, y, sample_weight)`."""
-        self._symbolic_build(data_batch=batch)
+        # Keras would repeat the symbolic call in each `fit`, which takes longer than a short run.
+        key = str(keras.tree.map_structure(lambda x: x is None or (x.shape, x.dtype), batch))
+        if getattr(self._compile_loss, "built_for", None) != key:
+            self._symbolic_build(data_batch=batch)
+            if self._compile_loss is not None:
+                self._compile_loss.built_for = key
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         if not IS_TENSORFLOW:

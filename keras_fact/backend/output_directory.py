@@ -12,6 +12,7 @@ from typing import Self
 import filelock
 
 from keras_fact.backend.files import read_json, write_json
+from keras_fact.backend.progress import LOGGER
 
 _STATE_NAME = ".keras-fact"
 
@@ -67,6 +68,11 @@ class OutputDirectory:
         """Return whether the file `name` is absent, or exactly as it was written."""
         file = self.path / name
         return not file.exists() or _hash_file(file) == read_json(self._checksum_file).get(name)
+
+    def record_checksum(self, name: str) -> None:
+        """Treat the file `name` as written in its present state."""
+        checksums = read_json(self._checksum_file) | {name: _hash_file(self.path / name)}
+        write_json(self._checksum_file, checksums)
 
     def check_replaceable(self, names: Iterable[str], overwrite: bool) -> None:
         """Raise if a file of `names` was edited or, without `overwrite`, if one exists."""
@@ -128,7 +134,9 @@ class OutputDirectory:
                 (backup / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(file, backup / name)
         if backup.exists():
-            print(f"Moved the previous files to {backup}, since they may have been edited")
+            LOGGER.warning(
+                "Moved the previous files to %s, since they may have been edited", backup
+            )
 
 
 def _hash_file(path: Path) -> str:

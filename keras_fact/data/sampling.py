@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,12 @@ def sample_indexed_images(
     if not np.isfinite(sample).all():
         raise ValueError(f"The {role} holds NaN or infinite pixels. Fix the input pipeline.")
     return sample, np.array([index for *_, index in reservoir])
+
+
+def iterate_images(data: Any, role: str) -> Iterator[Any]:
+    """Yield all images of one domain or a list, in chunks that are arrays or `DiskArray`s."""
+    for name, domain in inputs.list_domains(data, role).items():
+        yield from (images for (images,) in inputs.iterate_chunks(domain, name, labeled=False))
 
 
 def take_evenly(images: Any, count: int = 32) -> np.ndarray:

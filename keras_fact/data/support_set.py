@@ -52,7 +52,9 @@ def read_support_set(
         raise ValueError("`support_set` holds NaN or infinite pixels. Fix the input pipeline.")
     check_same_range({"the target": target_images[:_RANGE_SAMPLE_SIZE], "`support_set`": images})
     check_support_labels(labels, class_count)
-    return LabeledImages(images, labels.astype(int), all_weights)
+    # A repeated image would be its own evidence in a cross-validation. Its last label counts.
+    rows = sorted({image.tobytes(): row for row, image in enumerate(images)}.values())
+    return LabeledImages(images[rows], labels[rows].astype(int), all_weights[rows])
 
 
 def check_support_labels(labels: np.ndarray, class_count: int) -> None:

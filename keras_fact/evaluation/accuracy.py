@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_fact.adaptation.candidate import UNCHANGED, Candidate, get_baseline
+from keras_fact.adaptation.candidate import UNCHANGED, Candidate
 from keras_fact.adaptation.pipeline import generate_candidates
 from keras_fact.adaptation.problem import create_problem
 from keras_fact.adaptation.tasks.classification import Classification
@@ -24,6 +24,7 @@ def estimate_accuracy(
     validation_data: Any = None,
     *,
     support_set: Any = None,
+    foundation_model: str | keras.Model | None = None,
     from_logits: bool | None = None,
     steps: int | None = None,
     verbose: int = 0,
@@ -31,8 +32,9 @@ def estimate_accuracy(
     """Estimate the accuracy of `model` on `images`, with a 90% interval.
 
     Confidence is a poor guide under a domain shift. This trains the candidates of `adapt`, and so
-    takes as long, and measures how far they agree with `model`. That estimate and its interval are
-    fitted to [benchmarks](results.md#estimates), and are no guarantee.
+    takes as long, and measures how far they agree with `model`. That agreement is the
+    estimate. Its interval covers nine in ten errors on [benchmarks](results.md#label-shift), and
+    is often too wide to use.
 
     With a `support_set`, nothing is trained, and the interval is a statistical one.
 
@@ -41,11 +43,11 @@ def estimate_accuracy(
         images: At least 16 images, as `adapt` takes them. Labels are ignored.
         validation_data: Labeled source images that the model was not trained on. If both sets have
             100 images and `detect_shift` finds no shift, its accuracy is the estimate.
-        support_set: A uniform random sample of `images`, as `(images, labels)` or a dataset. For
-            the images of `select_review_indices`, which are not uniform, pass `(images, labels,
-            comparison.get_review_weights(indices))`.
+        support_set: A uniform random sample of `images`, such as `select_review_indices`
+            gives, as `(images, labels)` or a dataset. Labels that `model` has learned are left out.
+        foundation_model: As in `compare`. If it is reliable, the agreement is with its labels.
         from_logits: Whether the model returns logits, if neither its last layer nor its loss says.
-        steps: As in `adapt`, like `verbose`. The fit assumes the default.
+        steps: As in `adapt`, like `verbose`.
 
     Returns:
         A `value`, and the `low` and `high` ends of the interval, each from 0 to 1.
@@ -62,11 +64,13 @@ def estimate_accuracy(
     if validation_data is not None and not inputs.has_labels(validation_data):
         raise ValueError("`validation_data` needs labels. Pass `(images, labels)`, or omit it.")
     arguments: dict[str, Any] = {"from_logits": from_logits, "steps": steps, "verbose": verbose}
-    problem = create_problem(model, None, images, support_set=support_set, **arguments)
+    arguments["foundation_model"] = foundation_model
+    source = None if foundation_model is None else validation_data
+    problem = create_problem(model, source, images, support_set=support_set, **arguments)
     if not isinstance(task := problem.task, Classification):
         raise ValueError("An accuracy needs one class per image. For masks or values, use `adapt`.")
     if task.support:
-        return task.estimate_accuracy(Candidate(UNCHANGED, task.model), {})
+        return task.estimate_accuracies({UNCHANGED: Candidate(UNCHANGED, task.model)})[UNCHANGED]
     if validation_data is not None and len(task.target_sample) >= _MIN_TESTED_IMAGE_COUNT:
         score = score_model(model, validation_data, from_logits)
         if (count := score.image_counts.sum()) >= _MIN_TESTED_IMAGE_COUNT:
@@ -76,5 +80,10 @@ def estimate_accuracy(
             if shift.p_value > SIGNIFICANCE_LEVEL:
                 is_correct = np.arange(count) < score.correct_counts.sum()
                 return estimates.estimate_with_labels(is_correct, np.ones(count))
-    candidates = generate_candidates(problem)
-    return task.estimate_accuracy(get_baseline(candidates), candidates)
+    agreements = task.estimate_accuracies(generate_candidates(problem))
+    if UNCHANGED not in agreements:
+        raise ValueError(
+            "Without labels, an estimate needs a model that can be adapted: one with trainable "
+            "weights and `steps` above 0, or with batch normalization. Pass a `support_set`."
+        )
+    return agreements[UNCHANGED]

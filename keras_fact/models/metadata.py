@@ -56,6 +56,7 @@ class ModelMetadata:
         task: As in `OutputSpec`, from the loss of the model that this one is a copy of.
         from_logits: Likewise.
         head_name: The last layer with weights, to which the three attributes above refer.
+        learned_images: The hashes of the target images whose labels it has learned.
     """
 
     preprocessing: PreprocessingSpec = dataclasses.field(default_factory=PreprocessingSpec)
@@ -63,6 +64,7 @@ class ModelMetadata:
     task: str | None = None
     from_logits: bool | None = None
     head_name: str | None = None
+    learned_images: tuple[str, ...] = ()
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -106,9 +108,10 @@ def set_metadata(model: keras.Model, metadata: ModelMetadata, **overrides: Any) 
 def store_metadata_in_name(model: keras.Model) -> None:
     """Append the metadata to `model.name`, so that a file of stock layers keeps it.
 
-    No other field that Keras saves can hold free text without a custom class.
+    No other field that Keras saves can hold free text without a custom class. The learned
+    images are left out, because each operation of an export repeats the name.
     """
-    text = json.dumps(dataclasses.asdict(get_metadata(model)))
+    text = json.dumps(dataclasses.asdict(get_metadata(model)) | {"learned_images": ()})
     # TensorFlow refuses the padding character in the name of a scope.
     encoded = base64.urlsafe_b64encode(zlib.compress(text.encode())).decode().rstrip("=")
     model.name = model.name.partition(_NAME_SEPARATOR)[0] + _NAME_SEPARATOR + encoded

@@ -1,6 +1,7 @@
 """The accuracy of a finished model on labeled images."""
 
-from collections.abc import Callable, Iterable, Sequence
+import hashlib
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -38,10 +39,12 @@ def score_model(
 ) -> Score:
     """Score `model` on anything that `data.pool` takes, except for copies of `excluded_images`.
 
-    `class_names` default to the model's.
+    The images of a support set that the model has learned are left out too. `class_names`
+    default to the model's.
     """
     spec = OutputSpec.from_model(model, from_logits)
     class_names = class_names or get_metadata(model).class_names
+    excluded = [*hash_images(excluded_images), *get_metadata(model).learned_images]
     counts, loss = np.zeros((2, spec.class_count), int), 0.0
     for name, domain in inputs.list_domains(data, "test set", labeled=True).items():
         for images, labels, *_ in inputs.iterate_chunks(
@@ -49,9 +52,8 @@ def score_model(
         ):
             labels = check_class_indices(labels, spec.class_count, name)
             p = to_numpy(spec.to_probabilities(predict(model, images)))
-            if len(excluded_images):
-                is_scored = ~find_copies(images, excluded_images)
-                p, labels = p[is_scored], labels[is_scored]
+            is_scored = ~find_copies(images, excluded)
+            p, labels = p[is_scored], labels[is_scored]
             loss -= np.log(np.maximum(p[np.arange(len(p)), labels], 1e-30)).sum()
             correct = labels[p.argmax(axis=1) == labels]
             counts += [np.bincount(x, minlength=spec.class_count) for x in (labels, correct)]
@@ -69,9 +71,15 @@ def check_class_indices(labels: np.ndarray, class_count: int, name: str) -> np.n
     return labels.ravel().astype(int)
 
 
-def find_copies(images: Any, others: Iterable[np.ndarray]) -> np.ndarray:
-    """Return whether each of `images`, an array or a `DiskArray`, equals one of `others`."""
-    keys = {image.astype("float32").tobytes() for image in others}
-    return np.array(
-        [images[i : i + 1].astype("float32").tobytes() in keys for i in range(len(images))]
-    )
+def hash_images(images: Iterable[np.ndarray]) -> list[str]:
+    """Return a short hash of each image's pixel values, whatever their dtype."""
+    return [
+        hashlib.blake2b(x.astype("float32").tobytes(), digest_size=8).hexdigest() for x in images
+    ]
+
+
+def find_copies(images: Any, hashes: Collection[str]) -> np.ndarray:
+    """Return whether each of `images`, an array or a `DiskArray`, has one of `hashes`."""
+    if not len(hashes):
+        return np.zeros(len(images), bool)
+    return np.isin(hash_images(images[i : i + 1] for i in range(len(images))), list(hashes))

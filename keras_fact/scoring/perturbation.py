@@ -1,5 +1,7 @@
 """Augmented copies of a sample, in a form that the model takes."""
 
+from typing import Any
+
 import keras
 import numpy as np
 
@@ -13,17 +15,22 @@ def perturb_images(
     model: keras.Model,
     images: np.ndarray,
     augmenter_class: type[ImageAugmenter] = RandomAffineBlur,
-    **settings: float,
+    references: np.ndarray | None = None,
+    **settings: Any,
 ) -> np.ndarray:
-    """Return one seeded draw of `augmenter_class(**settings)`, in the dtype of `images`."""
+    """Return one seeded draw of `augmenter_class(**settings)`, in the dtype of `images`.
+
+    `references` are the partners of a `FourierAmplitudeMix`.
+    """
     shape = (None, *images.shape[1:])
     data_format = inspection.infer_data_format(inspection.unwrap_trainer(model), shape)
     arguments: dict = {"seed": 0, "data_format": data_format, "dtype": "float32", **settings}
     augmenter = augmenter_class(**arguments)
+    extra_inputs = () if references is None else (references,)
     is_integer = images.dtype.kind in "iu"
 
     def perturb_batch(batch: np.ndarray) -> np.ndarray:
-        copies = to_numpy(augmenter(batch, training=True))
+        copies = to_numpy(augmenter(batch, *extra_inputs, training=True))
         if not is_integer:
             return copies
         return copies.round().clip(np.iinfo(images.dtype).min, np.iinfo(images.dtype).max)

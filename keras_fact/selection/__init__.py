@@ -2,24 +2,25 @@
 
 from keras_fact.selection.choice import (
     Choice,
-    Rule,
     choose_candidate,
     compute_label_score,
     compute_unlabeled_gains,
 )
 from keras_fact.selection.estimates import AccuracyEstimate
 from keras_fact.selection.predictions import Assumption, Predictions
-from keras_fact.selection.review import compute_review_probabilities, draw_review_rows
+from keras_fact.selection.review import draw_review_rows, sort_by_cluster
+from keras_fact.selection.verdict import Verdict, decide_verdict
 
 __all__ = [
     "AccuracyEstimate",
     "Assumption",
     "Choice",
     "Predictions",
-    "Rule",
+    "Verdict",
     "choose_candidate",
     "compute_label_score",
-    "compute_review_probabilities",
     "compute_unlabeled_gains",
+    "decide_verdict",
     "draw_review_rows",
+    "sort_by_cluster",
 ]

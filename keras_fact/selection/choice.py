@@ -1,40 +1,30 @@
-"""The rule that turns evidence, and any labels, into a choice."""
+"""The rule that turns evidence, and any labels, into a choice. These are all of its constants."""
 
-import json
-from collections.abc import Mapping, Sequence
-from importlib import resources
-from typing import NamedTuple, Self
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from keras_fact.selection.evidence import Evidence, compute_evidence
+from keras_fact.selection import evidence
 from keras_fact.selection.predictions import Assumption, Predictions
 
-# Past either limit, a uniform prior has split a class to fill absent ones.
-_MAX_PRIOR_COST, _MIN_CLASS_ALIGNMENT = 0.04, 0.22
-
-
-class Rule(NamedTuple):
-    """The fitted constants. `python -m tools.label_shift fit` writes them to `rule.json`.
-
-    Attributes:
-        coefficients: For each assumption, a `"bias"` and weights of fields of `Evidence`.
-            The weighted sum is a cautious estimate of the log-odds of a gain.
-        min_reference_kappa: Below this, only a candidate with a given prior can be supported.
-        label_noise: Added to the probability of each label, so that no single label decides.
-        evidence_weight: The weight of the label-free choice against the labels' log-likelihood.
-    """
-
-    coefficients: Mapping[str, Mapping[str, float]]
-    min_reference_kappa: float
-    label_noise: float
-    evidence_weight: float
-
-    @classmethod
-    def load(cls, prefix: str = "") -> Self:
-        """Return the constants for full models or, with the prefix "frozen_", for linear heads."""
-        path = resources.files(__package__).joinpath(f"{prefix}rule.json")
-        return cls(**json.loads(path.read_bytes()))
+# A model that gives one class to this fraction of the target has collapsed.
+_COLLAPSED_SHARE = 0.98
+# The fraction of the target by which predictions must miss a known class prior to contradict it.
+_MAX_PRIOR_DISTANCE = 0.15
+# Below this neighbor kappa, the target forms no clusters, and candidates confirm their own errors.
+_MIN_CLUSTER_KAPPA = 0.6
+# The same in a foundation model's features, which no candidate has been fitted to.
+_MIN_TEACHER_KAPPA = 0.5
+# A neighbor gain must exceed this many times `√(classes / images)`.
+_MIN_GAIN_FACTOR = 1.5
+# Below this class alignment, a candidate has filled an absent class with another's images.
+_MIN_ALIGNMENT, _MIN_FROZEN_ALIGNMENT = 0.15, 0.25
+# Added to the probability of each label, so that no single label decides.
+_LABEL_NOISE = 0.4
+# What a preferred candidate adds to its score on the labels: about 4 points of accuracy.
+_PREFERENCE_BONUS = 0.05
 
 
 class Choice(NamedTuple):
@@ -44,56 +34,84 @@ class Choice(NamedTuple):
     is_decided: bool
 
 
-def is_informative(evidence: Evidence, assumption: Assumption, min_reference_kappa: float) -> bool:
-    """Without clusters, candidates that start from the same wrong statistics confirm each other."""
-    if assumption == Assumption.UNIFORM_PRIOR and (
-        evidence.prior_cost > _MAX_PRIOR_COST or evidence.class_alignment < _MIN_CLASS_ALIGNMENT
-    ):
-        return False
-    return assumption == Assumption.GIVEN_PRIOR or evidence.reference_kappa >= min_reference_kappa
+def has_collapsed(candidate: Predictions, known_prior: np.ndarray | None = None) -> bool:
+    """Return whether `candidate` predicts almost only one class, unless `known_prior` agrees."""
+    index = (shares := candidate.class_prior).argmax()
+    is_expected = known_prior is not None and known_prior[index] >= 1 - _MAX_PRIOR_DISTANCE
+    return bool(shares[index] >= _COLLAPSED_SHARE and not is_expected)
 
 
-def compute_unlabeled_gains(candidates: Sequence[Predictions], rule: Rule) -> np.ndarray:
-    """Return the evidence for each classifier, of which the first is the baseline.
+def is_teacher_reliable(teacher: Predictions, baseline: Predictions) -> bool:
+    """Return whether an untrained `teacher` finds clusters, and follows them better."""
+    own, other = (evidence.compute_neighbor_kappa(x, teacher) for x in (teacher, baseline))
+    return own >= max(_MIN_TEACHER_KAPPA, other)
 
-    Among those that the evidence supports, the one with the strongest assumption has the most.
+
+def compute_unlabeled_gains(
+    candidates: Sequence[Predictions],
+    known_prior: np.ndarray | None = None,
+    is_frozen: bool = False,
+    is_new: bool = False,
+) -> np.ndarray:
+    """Return the evidence for each classifier, as `choose_candidate` takes it.
+
+    Args:
+        candidates: Their predictions, with the baseline's first.
+        known_prior: The class proportions that the user or a support set gives.
+        is_frozen: Whether they are linear heads on one backbone.
+        is_new: Whether the baseline was only just trained, and so is not a model in use.
     """
-    gains = np.full(len(candidates), -1.0)
-    for index, candidate in enumerate(candidates[1:], 1):
-        evidence = compute_evidence(candidate, candidates)
-        scores = evidence._asdict() | {"bias": 1}
-        weights = rule.coefficients.get(candidate.assumption, {})
-        log_odds = sum(weight * scores[name] for name, weight in weights.items())
-        if log_odds > 0 and is_informative(
-            evidence, candidate.assumption, rule.min_reference_kappa
-        ):
-            assumption_rank = list(Assumption).index(candidate.assumption)
-            gains[index] = assumption_rank + log_odds / (1 + log_odds)
-    is_changed = np.array([np.any(x.classes != candidates[0].classes) for x in candidates])
+    baseline, reference = candidates[0], evidence.find_reference(candidates)
+    has_clusters = evidence.compute_neighbor_kappa(reference, reference) >= _MIN_CLUSTER_KAPPA
+    min_gain = _MIN_GAIN_FACTOR / math.sqrt(np.divide(*baseline.probabilities.shape))
+    prior_distance = 0 if known_prior is None else abs(baseline.class_prior - known_prior).sum() / 2
+
+    def compute_gain(candidate: Predictions) -> float:
+        assumption = candidate.assumption
+        if assumption == Assumption.FOUNDATION_MODEL:
+            return 3  # Only the student of a reliable teacher has this assumption.
+        if assumption == Assumption.GIVEN_PRIOR and prior_distance > _MAX_PRIOR_DISTANCE:
+            return 2
+        alignment = evidence.compute_class_alignment(candidate.classes, baseline.probabilities)
+        if alignment < (_MIN_FROZEN_ALIGNMENT if is_frozen else _MIN_ALIGNMENT):
+            return -1
+        gain = evidence.compute_neighbor_gain(candidate, baseline, reference)
+        if has_clusters and gain >= min_gain and evidence.gains_everywhere(candidate, candidates):
+            return gain
+        # Statistics per domain are the best start on average, so any other gain replaces them.
+        is_default = is_new and is_frozen and assumption == Assumption.STYLE_SHIFT_ONLY
+        return min_gain / 2 if is_default else -1
+
+    gains = np.array([0, *map(compute_gain, candidates[1:])], float)
+    is_changed = np.array([np.any(x.classes != baseline.classes) for x in candidates])
     # A winner that changes no prediction gains nothing over the user's own model.
-    return np.where(is_changed, gains if is_changed[gains.argmax()] else -1, 0)
+    gains = np.where(is_changed, gains if is_changed[gains.argmax()] else -1, 0)
+    return np.where([has_collapsed(x, known_prior) for x in candidates], -np.inf, gains)
 
 
-def compute_label_score(probabilities: np.ndarray, labels: np.ndarray, rule: Rule) -> float:
-    """Return the log-likelihood of noisy `labels`, which says more than a count of correct ones."""
-    return float(np.log(rule.label_noise + probabilities[np.arange(len(labels)), labels]).sum())
+def compute_label_score(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """Return the mean log-likelihood of noisy `labels`, which says more than the accuracy."""
+    return float(np.log(_LABEL_NOISE + probabilities[np.arange(len(labels)), labels]).mean())
 
 
 def choose_candidate(
     unlabeled_gains: np.ndarray,
     support_scores: Sequence[float] | None = None,
-    evidence_weight: float = 0,
+    has_learned: Sequence[bool] = (),
 ) -> Choice:
     """Return the candidate with the best score on the labels or, without any, the highest gain.
 
     Args:
         unlabeled_gains: Positive where the evidence favors a candidate over the baseline, negative
-            where it does not, and 0 for the baseline, which is first, and for its equals.
-        support_scores: Each candidate's score on the support set. Higher is better.
-        evidence_weight: What the candidate with the highest gain adds to its score.
+            where it does not, and 0 for the baseline, which is first, and for its equals. Minus
+            infinity rules a candidate out.
+        support_scores: Each candidate's score on labels that it had not learned. Higher is better.
+        has_learned: Whether each candidate has learned the labels. Those are preferred, because
+            cross-validation underrates them. If there is none, the highest gain is.
     """
     index = int(np.argmax(unlabeled_gains))
     if support_scores is None:
-        return Choice(index, is_decided=index > 0 or not np.any(unlabeled_gains))
-    bonus = evidence_weight * (np.arange(len(support_scores)) == index)
-    return Choice(int(np.argmax(support_scores + bonus)), is_decided=True)
+        return Choice(index, bool(unlabeled_gains[index] > 0 or not np.any(unlabeled_gains)))
+    is_preferred = has_learned if any(has_learned) else np.arange(len(support_scores)) == index
+    scores = support_scores + _PREFERENCE_BONUS * np.array(is_preferred)
+    return Choice(int(np.argmax(np.where(unlabeled_gains > -np.inf, scores, -np.inf))), True)

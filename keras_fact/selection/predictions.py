@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Assumption(enum.StrEnum):
-    """What a candidate assumes about the target, from the weakest assumption to the strongest."""
+    """What a candidate assumes about the target."""
 
     NONE = "none"
     STYLE_SHIFT = "style shift"
@@ -16,6 +16,7 @@ class Assumption(enum.StrEnum):
     SOURCE_PRIOR = "source prior"
     UNIFORM_PRIOR = "uniform prior"
     GIVEN_PRIOR = "given prior"
+    FOUNDATION_MODEL = "foundation model"
 
 
 class Predictions(NamedTuple):

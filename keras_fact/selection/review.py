@@ -1,39 +1,23 @@
-"""The images whose labels best separate the candidates, drawn with known probabilities."""
+"""The images to label: a sample that covers the target's clusters, and is still uniform.
 
-import itertools
+Every image is equally likely, so all labels count toward an estimate, with no weights.
+"""
 
 import numpy as np
-
-# Every image needs a chance to be drawn, or the labels could not estimate an accuracy.
-_UNIFORM_FRACTION = 0.2
-
-
-def compute_review_probabilities(classes: np.ndarray, count: int) -> np.ndarray:
-    """Return each image's probability of being among `count`, from `(candidates, images)` classes.
-
-    Each pair of candidates adds weight to the rows on which it disagrees, and more to each if they
-    are few.
-    """
-    weights = np.zeros(image_count := classes.shape[1])
-    for first, second in itertools.combinations(classes, 2):
-        differs = first != second
-        weights += differs / np.sqrt(max(differs.sum(), 1))
-    weights = (1 - _UNIFORM_FRACTION) * weights / max(
-        weights.sum(), 1
-    ) + _UNIFORM_FRACTION / image_count
-    probabilities, count = np.zeros(image_count), min(count, image_count)
-    while (is_open := probabilities < 1).any():
-        probabilities[is_open] = (
-            weights[is_open] * (count - np.sum(~is_open)) / weights[is_open].sum()
-        )
-        if probabilities.max() <= 1:
-            break
-        probabilities = np.minimum(probabilities, 1)
-    return probabilities
+from scipy.cluster import hierarchy
+from sklearn.preprocessing import normalize
 
 
-def draw_review_rows(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw distinct rows with these inclusion `probabilities`, by systematic sampling."""
-    order = rng.permutation(len(probabilities))
-    positions = rng.random() + np.arange(round(probabilities.sum()))
-    return order[np.searchsorted(np.cumsum(probabilities[order])[:-1], positions)]
+def sort_by_cluster(classes: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Return the rows by predicted class and, within each, with similar `features` adjacent."""
+    if len(classes) < 2:
+        return np.arange(len(classes))
+    rows = hierarchy.leaves_list(hierarchy.ward(normalize(features - features.mean(axis=0))))
+    return rows[np.argsort(classes[rows], kind="stable")]
+
+
+def draw_review_rows(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return up to `count` evenly spaced `rows` from a random start, shuffled."""
+    count = min(count, len(rows))
+    positions = (rng.random() + np.arange(count)) * len(rows) / max(count, 1)
+    return rng.permutation(rows[positions.astype(int)])

@@ -35,7 +35,7 @@ def compute_step_outputs(
 
     Returns:
         Under `"supervised"`, the student's outputs for each labeled view, the shared one first.
-        Under `"target_supervised"`, those for the view that learns any `"target_labels"`.
+        Under `"target_supervised"`, those for the views that learn any `"target_labels"`.
         Under `"penalty_inputs"`, the arguments of each objective's `penalty`.
         Under `"warps"`, the `geometry.Warps` that moved the images, for their masks.
         Under `"target_weight"`, the guard's factor for the penalties on the target.
@@ -53,8 +53,8 @@ def compute_step_outputs(
     needs_both_domains = bool(objectives and get_whitening_layers(student))
     is_source_replaced = any(objective.replaces_source for objective in objectives)
     views = _collect_views(source, target, requests, needs_both_domains, is_source_replaced)
-    # The last view is the most strongly augmented one.
-    supported_views = _find_target_views(views)[-1:] if get_target_labels(inputs) else []
+    # The first view is the least augmented, and gives the statistics that inference uses.
+    supported_views = _find_target_views(views) if get_target_labels(inputs) else []
     if get_target_labels(inputs) and not supported_views:
         supported_views = [View(target, "target")]
         views += supported_views

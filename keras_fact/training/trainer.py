@@ -18,6 +18,7 @@ from keras_fact.backend import (
     keras_internals,
     to_full_precision,
 )
+from keras_fact.backend.progress import LOGGER
 from keras_fact.callbacks import TargetMonitor
 from keras_fact.data.inputs import is_tf_dataset
 from keras_fact.data.provenance import record_training_data
@@ -320,13 +321,13 @@ class Trainer(keras_internals.EagerBuildModel):
 
         Args:
             domain: Where the images come from: `"source"`, `"target"` or a site's name.
-                `DomainWhitening` layers use that domain's statistics, and unless `verbose=0` the
-                output says so.
+                `DomainWhitening` layers use that domain's statistics, and unless `verbose=0` a
+                log line says so.
         """
         verbose = inspect.signature(super().evaluate).bind(*args, **kwargs).arguments.get("verbose")
         with self._evaluation_scope(domain):
             if verbose != 0 and not self._is_fitting and inspection.get_whitening_layers(self):
-                print(f"Evaluating with the {domain} domain's statistics")
+                LOGGER.warning("Evaluating with the %s domain's statistics", domain)
             return super().evaluate(*args, **kwargs)
 
     def test_on_batch(self, *args: Any, domain: str = "source", **kwargs: Any) -> Any:

@@ -3,8 +3,9 @@
 import keras
 import numpy as np
 import pytest
+from scipy.special import softmax
 
-from keras_fact.adaptation.candidate import Candidate
+from keras_fact.adaptation.candidate import Candidate, HeldOut
 from keras_fact.adaptation.candidates import generate_baseline
 from keras_fact.adaptation.pipeline import run_pipeline
 from keras_fact.adaptation.problem import create_problem
@@ -22,12 +23,11 @@ SUPPORT_SET = IMAGES[:20], LABELS[:20]
 CORRECT, SWAPPED, REVERSED = [0, 1, 2, 3], [1, 0, 2, 3], [3, 2, 1, 0]
 
 
-def create_stub(name, order, learned_order=None):
-    def learn_support_set():
-        return create_corner_classifier(learned_order), {"loss": [0.0]}
-
-    resume = learned_order and learn_support_set
-    return lambda *_: [Candidate(name, create_corner_classifier(order), learn_support_set=resume)]
+def create_stub(name, order, held_out_order=None):
+    """With `held_out_order`, it has learned the support set, and its folds had that order."""
+    folds = held_out_order and create_corner_classifier(held_out_order)
+    held_out = folds and HeldOut(softmax(to_numpy(folds(SUPPORT_SET[0])), axis=1), 2 / 3)
+    return lambda *_: [Candidate(name, create_corner_classifier(order), held_out=held_out)]
 
 
 def run_stubs(*generators, **arguments):
@@ -50,7 +50,7 @@ def test_test_labels_score_each_model_and_do_not_affect_the_choice():
     assert {row["method"]: row["accuracy"] for row in result.rows} == expected
     assert expected["a"] > 0.95 > 0.6 > expected["unchanged"]
     assert result.rows[1]["changed_share"] == pytest.approx(np.mean(LABELS < 2), abs=0.02)
-    assert "Recommended: unchanged. The choice is undecided" in str(result)
+    assert "Verdict: label more. The choice is undecided" in str(result)
 
 
 def test_a_support_set_decides_and_is_left_out_of_the_score():
@@ -69,28 +69,52 @@ def test_a_test_set_that_is_all_support_set_has_no_score():
     assert {row["accuracy"] for row in rows} == {None}
 
 
-@pytest.mark.parametrize(
-    ("learned_order", "expected"), [(CORRECT, "a, with the support set"), (REVERSED, "a")]
-)
-def test_only_the_winner_learns_the_labels_and_is_replaced_unless_it_gets_worse(
-    learned_order, expected
-):
-    stubs = create_stub("a", CORRECT, learned_order), create_stub("b", REVERSED, CORRECT)
+@pytest.mark.parametrize(("held_out_order", "expected"), [(CORRECT, "learned"), (SWAPPED, "a")])
+def test_a_candidate_that_learned_the_labels_is_judged_by_its_folds(held_out_order, expected):
+    stubs = create_stub("a", CORRECT), create_stub("learned", CORRECT, held_out_order)
     result = run_stubs(*stubs, support_set=SUPPORT_SET)
-    assert list(result.models) == ["unchanged", "a", "b", "a, with the support set"]
     assert result.recommended == expected
-    assert result.estimates[expected] == result.estimates["a"]
-    unscored = [row["method"] for row in result.rows if row["support_accuracy"] is None]
-    assert unscored == ["a, with the support set"]
+    is_correct = np.take(held_out_order, LABELS[:20]) == LABELS[:20]
+    assert result.estimates["learned"].value == is_correct.mean()
 
 
-def test_review_images_are_mostly_disputed_and_their_weights_cover_the_target():
-    result = run_stubs(create_stub("a", CORRECT))
-    indices = result.select_review_indices()
-    classes = [to_numpy(x(IMAGES[indices])).argmax(1) for x in result.models.values()]
-    assert len(set(indices)) == 20
-    assert np.mean(np.not_equal(*classes)) >= 0.75
-    assert result.get_review_weights(indices).sum() == pytest.approx(200, rel=0.3)
+@pytest.mark.parametrize(
+    ("order", "min_accuracy", "expected"),
+    [
+        (CORRECT, None, "deploy"),
+        (CORRECT, 0.8, "deploy"),
+        (CORRECT, 0.99, "label more"),
+        (REVERSED, None, "keep"),
+        (REVERSED, 0.9, "not good enough"),
+    ],
+)
+def test_the_verdict_follows_the_labels_and_the_bar(order, min_accuracy, expected):
+    result = run_stubs(create_stub("a", order), support_set=SUPPORT_SET, min_accuracy=min_accuracy)
+    assert result.verdict == expected
+
+
+def test_a_model_that_predicts_one_class_is_replaced_and_never_deployed():
+    collapsed = create_corner_classifier([0, 0, 0, 0])
+    collapsed.layers[-1].bias.assign([9.0, 1, 1, 1])
+    problem = create_problem(collapsed, None, IMAGES)
+    result = run_pipeline(problem, [generate_baseline, create_stub("a", REVERSED)])
+    assert (result.recommended, result.verdict) == ("a", "label more")
+    result = run_pipeline(problem, [generate_baseline])
+    assert "one class" in result.reason
+
+
+def test_review_images_cover_the_classes_and_leave_out_the_labeled_ones():
+    result = run_stubs(create_stub("a", CORRECT), support_set=SUPPORT_SET)
+    indices = result.select_review_indices(36)
+    assert len(set(indices)) == 36
+    assert indices.min() >= 20
+    np.testing.assert_allclose(np.bincount(LABELS[indices]), np.bincount(LABELS[20:]) / 5, atol=1.5)
+    assert set(result.get_review_weights(indices)) == {1}
+
+
+def test_a_repeated_image_counts_once_with_its_last_label():
+    images, labels = IMAGES[[0, 1, 0]], np.array([3, 2, 1])
+    assert run_stubs(support_set=(images, labels)).task.support.labels.tolist() == [2, 1]
 
 
 def test_models_of_one_shape_and_another_activation_get_their_own_predictions():
@@ -110,6 +134,8 @@ def test_models_of_one_shape_and_another_activation_get_their_own_predictions():
         ({"methods": ["MEC"], "source": None}, "Pass `source`"),
         ({"class_prior": [1, 1]}, "each of the model's 4 classes"),
         ({"support_set": (IMAGES[:2], [0, 4])}, "from 0 to 3"),
+        ({"min_accuracy": 90}, "`min_accuracy`"),
+        ({"foundation_model": "preset", "target": None}, "needs a `target`"),
         ({"steps": 0}, "`steps`"),
         ({"steps": -1, "source": None}, "`steps`"),
         ({"test": IMAGES}, "needs labels"),

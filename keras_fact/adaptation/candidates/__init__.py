@@ -3,7 +3,14 @@
 from collections.abc import Callable, Iterable
 
 from keras_fact.adaptation.candidate import Candidate, Candidates
-from keras_fact.adaptation.candidates import objectives, rescaling, self_training, statistics
+from keras_fact.adaptation.candidates import (
+    fine_tuning,
+    foundation,
+    objectives,
+    rescaling,
+    self_training,
+    statistics,
+)
 from keras_fact.adaptation.candidates.baseline import generate_baseline
 from keras_fact.adaptation.problem import Problem
 
@@ -15,6 +22,9 @@ GENERATORS: tuple[CandidateGenerator, ...] = (
     objectives.generate_source_only,
     rescaling.generate_rescaled,
     statistics.generate_with_target_statistics,
+    foundation.generate_student,
     self_training.generate_self_trained,
     objectives.generate_with_methods,
+    objectives.generate_with_papers,
+    fine_tuning.generate_fine_tuned,
 )

@@ -1,12 +1,10 @@
 """Classifiers that learn their own smoothed labels for the target, under two class priors."""
 
-import functools
 from collections.abc import Iterator
 
 import numpy as np
 
 from keras_fact.adaptation.candidate import EARLY_STATISTICS, Candidate, Candidates, get_baseline
-from keras_fact.adaptation.features.head_fitter import HeadFitter
 from keras_fact.adaptation.network_fitter import NetworkFitter
 from keras_fact.adaptation.problem import Problem
 from keras_fact.adaptation.pseudo_labels import create_labelers
@@ -17,21 +15,18 @@ from keras_fact.selection.evidence import UNTRAINED
 
 def generate_self_trained(problem: Problem, candidates: Candidates) -> Iterator[Candidate]:
     """Yield a candidate for any class prior, and one for the given or the most likely prior."""
-    if not (isinstance(task := problem.task, Classification) and problem.recipe.steps):
+    task, baseline = problem.task, get_baseline(candidates).network
+    if not (isinstance(task, Classification) and problem.recipe.steps) or task.has_reliable_teacher:
         return
-    fitter: HeadFitter | NetworkFitter
-    if task.backbone:
-        features = task.backbone.extract_features(task.target_sample, "the target")
-        fitter = HeadFitter(task.backbone, task.source_views, features, task.support)
-    elif not (fitter := NetworkFitter(problem, task, get_baseline(candidates).network)).can_train():
+    fitter = task.head_fitter if task.backbone else NetworkFitter(problem, task, baseline)
+    if isinstance(fitter, NetworkFitter) and not fitter.trainer.can_train():
         return
     priors = task.class_prior, task.source_prior
     for labeler in create_labelers(task.spec.class_count, *priors, bool(task.backbone)):
         start = _select_start(task, candidates, labeler.assumption)
         network, history = fitter.fit_to_labels(start.network, labeler)
-        resume = functools.partial(fitter.fit_to_labels, network, labeler, use_support_set=True)
         name = f"self-training, {labeler.assumption}"
-        yield Candidate(name, network, labeler.assumption, history, resume)
+        yield Candidate(name, network, labeler.assumption, history)
 
 
 def _select_start(

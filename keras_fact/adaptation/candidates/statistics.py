@@ -14,17 +14,25 @@ from keras_fact.adaptation.candidate import (
     get_baseline,
 )
 from keras_fact.adaptation.problem import Problem
+from keras_fact.adaptation.tasks.classification import Classification
 from keras_fact.conversion.copying import copy_with_metadata
 from keras_fact.layers import DomainWhitening, domains
 from keras_fact.models import graph, inference, inspection
 from keras_fact.selection import Assumption
 
+PER_DOMAIN = "statistics per domain"
+
 
 def generate_with_target_statistics(
     problem: Problem, candidates: Candidates
 ) -> Iterator[Candidate]:
-    """Yield a copy with the target's statistics in its early layers, and one with them in all."""
+    """Yield a copy with the target's statistics in its early layers, and one with them in all.
+
+    A frozen backbone gets a head that standardizes each domain's features instead.
+    """
     task, start = problem.task, get_baseline(candidates)
+    if isinstance(task, Classification) and task.source_views:
+        yield Candidate(PER_DOMAIN, task.head_fitter.fit_per_domain(), Assumption.STYLE_SHIFT_ONLY)
     if task.backbone or not inspection.has_statistics(start.network):
         return
     if task.restyles_source:

@@ -23,6 +23,13 @@ _ROUND_COUNT = 8
 _PRIOR_EXPONENT, _PRIOR_FLOOR = 0.15, 0.01
 # The number of pseudo-labeled images that a labeled target image counts as.
 _SUPPORT_WEIGHT = 5
+# The number of labeled target images that together count as much as the source.
+_SOURCE_IMAGE_COUNT = 25
+# The number of labeled target images that the label-free class prior counts as.
+_PRIOR_IMAGE_COUNT = 10
+_PRIOR_ROUND_COUNT = 5
+# How far each feature's variance in a domain is shrunk to the mean of all features.
+_VARIANCE_SHRINKAGE = 0.5
 _EPSILON = 1e-12
 
 
@@ -78,6 +85,22 @@ class Moments(NamedTuple):
     def add(self, other: "Moments", weight: float) -> "Moments":
         return Moments(*(a + weight * b for a, b in zip(self, other, strict=True)))
 
+    def standardize(self, prior: np.ndarray) -> "Moments":
+        """Return these moments for features that are standardized under the class `prior`."""
+        total, prior = self.counts.sum(), (prior + _EPSILON) * (self.counts > _EPSILON)
+        means = self.sums / (self.counts[:, None] + _EPSILON)
+        mean = np.average(means, axis=0, weights=prior)
+        within_classes = (np.diag(self.products) - self.counts @ means**2) / total
+        scale = _compute_scale(within_classes + np.average((means - mean) ** 2, 0, prior))
+        cross = np.outer(self.sums.sum(axis=0) - total * mean / 2, mean)
+        products = (self.products - cross - cross.T) / np.outer(scale, scale)
+        return Moments(self.counts, (self.sums - np.outer(self.counts, mean)) / scale, products)
+
+
+def _compute_scale(variances: np.ndarray) -> np.ndarray:
+    shrunk = variances + _VARIANCE_SHRINKAGE * (variances.mean() - variances)
+    return np.sqrt(np.maximum(shrunk, 0) + _EPSILON)
+
 
 def fit_head(moments: Moments, rows: np.ndarray, shrinkage: float = _SOURCE_SHRINKAGE) -> Head:
     """Return the discriminant for equally likely classes, normalized on `rows`.
@@ -95,6 +118,39 @@ def fit_head(moments: Moments, rows: np.ndarray, shrinkage: float = _SOURCE_SHRI
     head = Head(np.zeros((len(kernel), len(is_present))), np.full(len(is_present), -10.0 * _MARGIN))
     head.kernel[:, is_present], head.bias[is_present] = present
     return head
+
+
+class DomainAligner:
+    """Fits heads to features that are standardized in each view, and in the target's `features`.
+
+    This is whitening per domain with groups of one. A view's statistics are taken at the target's
+    class prior, so that a change of that prior is not mistaken for one of style. Without a
+    `prior`, each fit's predictions estimate it for the next, starting at that of the first view.
+    """
+
+    def __init__(
+        self, views: Sequence[LabeledRows], features: np.ndarray, prior: np.ndarray | None = None
+    ) -> None:
+        self._views, counts = [Moments.pool_views([x]) for x in views], views[0][1].sum(axis=0)
+        self._prior = counts / counts.sum() if prior is None else prior
+        self._mean = features.mean(axis=0, dtype="float64")
+        self._scale = _compute_scale(features.var(axis=0, dtype="float64"))
+        self._rows = (features - self._mean) / self._scale
+        for _ in range(_PRIOR_ROUND_COUNT if prior is None else 0):
+            classes = self.fit().compute_logits(features).argmax(axis=1)
+            self._prior = np.bincount(classes, minlength=len(counts)) / len(classes)
+
+    def fit(self, support: LabeledRows | None = None) -> Head:
+        """Return a head for the target's own features, which also learns any `support`."""
+        prior, parts = _PRIOR_IMAGE_COUNT * self._prior, []
+        if support:
+            prior = prior + support.class_weights.sum(axis=0)
+            rows = support._replace(features=(support.features - self._mean) / self._scale)
+            parts = [(Moments.pool_views([rows]), len(rows.features) / _SOURCE_IMAGE_COUNT)]
+        parts += [(view.standardize(prior), 1 / len(self._views)) for view in self._views]
+        moments = Moments(*(np.sum([w * x[i] for x, w in parts], axis=0) for i in range(3)))
+        kernel, bias = fit_head(moments, self._rows)
+        return Head(kernel / self._scale[:, None], bias - (self._mean / self._scale) @ kernel)
 
 
 class HeadTrainer:

@@ -5,11 +5,10 @@ from typing import Any
 
 import keras
 import numpy as np
-from rich.progress import track
 
 from keras_fact.adaptation.features.cache import FeatureCache, hash_arrays
 from keras_fact.adaptation.features.discriminant import Head
-from keras_fact.backend import keras_internals, to_numpy
+from keras_fact.backend import keras_internals, progress, to_numpy
 from keras_fact.models import (
     ImageInput,
     OutputSpec,
@@ -24,7 +23,7 @@ from keras_fact.models import (
 )
 from keras_fact.models.fingerprint import hash_architecture
 
-_CHUNK_SIZE, _MAX_SILENT_CHUNK_COUNT = 128, 8
+_CHUNK_SIZE = 64
 _MIN_COMPILED_SIZE, _COMPILED_BATCH_SIZE = 2**22, 8
 
 
@@ -35,13 +34,10 @@ class FrozenBackbone:
         model: A converted classifier in which `find_linear_head` finds a head.
         spec: What its outputs mean.
         image_shape: The shape of one image.
-        verbose: As in `fit`.
     """
 
-    def __init__(
-        self, model: keras.Model, spec: OutputSpec, image_shape: tuple[int, ...], verbose: int = 0
-    ) -> None:
-        self.model, self.spec, self._verbose = model, spec, verbose
+    def __init__(self, model: keras.Model, spec: OutputSpec, image_shape: tuple[int, ...]) -> None:
+        self.model, self.spec = model, spec
         self._sharing_models = {model}
         self._head = _get_head_layer(model)
         exposed = features.expose_layer_inputs(model, self._head)
@@ -67,13 +63,13 @@ class FrozenBackbone:
 
     def extract_features(self, images: Any, title: str | None = None) -> np.ndarray:
         """Return `(images, width)` for an array or a `DiskArray`. `title` names the progress."""
-        starts = range(0, len(images), _CHUNK_SIZE)
-        # A call without a title is usually served from the cache.
-        is_shown = self._verbose and (title or len(starts) > _MAX_SILENT_CHUNK_COUNT)
-        progress = track(
-            starts, f"Features of {title or 'the scored images'}", disable=not is_shown
-        )
-        return np.concatenate([self._extract_chunk(images[x : x + _CHUNK_SIZE]) for x in progress])
+        if title:
+            progress.start_stage(f"Features of {title}", len(images))
+        chunks = []
+        for start in range(0, len(images), _CHUNK_SIZE):
+            chunks.append(self._extract_chunk(images[start : start + _CHUNK_SIZE]))
+            progress.advance_stage(len(chunks[-1]) if title else 0)
+        return np.concatenate(chunks)
 
     def extract_view(
         self, images: np.ndarray, create_view: Callable[[np.ndarray], np.ndarray], title: str

@@ -1,5 +1,6 @@
 """Regression: a mean teacher on the target, with statistics per domain."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -10,7 +11,7 @@ from keras_fact.adaptation.recipe import Recipe
 from keras_fact.adaptation.tasks.stability import StabilityTask
 from keras_fact.adaptation.tasks.task import Scores, TaskData
 from keras_fact.data import inputs
-from keras_fact.data.sampling import sample_images
+from keras_fact.data.sampling import iterate_images, sample_images
 from keras_fact.data.support_set import MAX_IMAGE_COUNT
 from keras_fact.layers import RandomWarpStyle
 from keras_fact.models import (
@@ -80,6 +81,18 @@ def has_style_shift(images: np.ndarray, source: np.ndarray) -> bool:
     return bool(nearest > _MAX_DISTANCE_RATIO * own_nearest + 1e-6)
 
 
+def _has_value_shift(new: np.ndarray, old: np.ndarray) -> bool:
+    """Return whether two predictions order the images alike, and differ in mean or deviation."""
+    new_deviation, old_deviation = (x.std(axis=0) + 1e-12 for x in (new, old))
+    covariance = np.mean((new - new.mean(axis=0)) * (old - old.mean(axis=0)), axis=0)
+    is_shifted = (np.abs(np.mean(new - old, axis=0)) > _MAX_MEAN_SHIFT * new_deviation) | (
+        new_deviation > _MAX_DEVIATION_RATIO * old_deviation
+    )
+    return bool(
+        np.any(is_shifted & (covariance > _MIN_CORRELATION * new_deviation * old_deviation))
+    )
+
+
 class Regression(StabilityTask):
     """A task with values for each image."""
 
@@ -95,16 +108,17 @@ class Regression(StabilityTask):
         if support_set is not None:
             if not inputs.has_labels(support_set):
                 raise ValueError("`support_set` needs labels. Pass `(images, values)`, or omit it.")
-            self.support = self._read_rows(support_set, "support set", MAX_IMAGE_COUNT)
+            columns = self._read_rows(support_set, "support set", MAX_IMAGE_COUNT)
+            rows = np.unique(metrics.hash_images(columns[0]), return_index=True)[1]
+            self.support = tuple(column[np.sort(rows)] for column in columns)
         if target is not None:
             self.target_sample = sample_images(target, "target", _SAMPLE_SIZE, _SEED)
             check_model_range(model, self.target_sample, "Rescale the images to the model's range.")
             domains = inputs.list_domains(target, "target").items()
             for name, data in domains:
                 inputs.check_finite(data, name)
-            chunks = (x for name, data in domains for x in inputs.iterate_chunks(data, name, False))
-            self.image_count = sum(len(images) for (images,) in chunks)
-            no_warp = {"distortion": 0, "translation": 0, "zoom": 0, "filtering": 0}
+            self.image_count = sum(1 for _ in self.iterate_target())
+            no_warp: dict[str, Any] = {"distortion": 0, "translation": 0, "zoom": 0, "filtering": 0}
             self._restyled = perturb_images(model, self.target_sample, RandomWarpStyle, **no_warp)
             if source is not None and has_style_shift(self.target_sample, self.source_sample[0]):
                 self.preferred_method = _METHOD_NAME
@@ -126,8 +140,20 @@ class Regression(StabilityTask):
         set_metadata(result, get_metadata(model))
         return result
 
-    def plan_refinement(self) -> dict[str, Any]:
-        images, values = self.support
+    def iterate_target(self) -> Iterator[np.ndarray]:
+        for images in iterate_images(self.target, "target"):
+            yield from (images[index : index + 1][0] for index in range(len(images)))
+
+    def list_support_examples(self) -> list[tuple[np.ndarray, ...]]:
+        return list(zip(*self.support or (), strict=True))
+
+    def predict_support_set(self, model: keras.Model) -> np.ndarray:
+        return self._score_rows(model, *self.support)
+
+    def plan_refinement(self, rows: np.ndarray) -> dict[str, Any]:
+        images, values = (column[rows] for column in self.support)
+        if self.source is None:
+            return {"source": (images, values), "target": None, "method": []}
         name, domain = next(iter(inputs.list_domains(self.source, "source", True).items()))
         label_shape = next(inputs.iterate_chunks(domain, name, True))[1].shape[1:]
         return {
@@ -141,7 +167,9 @@ class Regression(StabilityTask):
         errors = [np.empty((0, self.spec.output_count))]
         for name, domain in inputs.list_domains(data, "test set", labeled=True).items():
             for images, labels, *_ in inputs.iterate_chunks(domain, name, labeled=True):
-                excluded = self.support[0] if self.support and exclude_support else ()
+                excluded = metrics.hash_images(
+                    self.support[0] if self.support and exclude_support else ()
+                )
                 differences = self._predict(model, images) - self._check_values(labels, name)
                 errors.append(differences[~metrics.find_copies(images, excluded)])
         if not len(x := np.concatenate(errors)):
@@ -149,11 +177,7 @@ class Regression(StabilityTask):
         return {"mae": float(np.mean(np.abs(x))), "rmse": float(np.sqrt(np.mean(x**2)))}
 
     def measure_quality(self, model: keras.Model, sample: Any) -> float:
-        images, values = sample
-        deviation = np.mean(np.abs(values - np.median(values, axis=0)))
-        return float(
-            1 - np.mean(np.abs(self._predict(model, images) - values)) / (deviation + 1e-12)
-        )
+        return float(self._score_rows(model, *sample).mean())
 
     def measure_stability(self, model: keras.Model) -> float:
         clean, restyled = (self._predict(model, x) for x in (self.target_sample, self._restyled))
@@ -164,17 +188,14 @@ class Regression(StabilityTask):
         self, model: keras.Model, baseline: keras.Model, early: keras.Model
     ) -> bool:
         """Statistics per domain give any target the source's mean and deviation."""
-        if self.preferred_method:
-            return True
-        new, old = (self._predict(x, self.target_sample) for x in (model, early))
-        new_deviation, old_deviation = (x.std(axis=0) + 1e-12 for x in (new, old))
-        covariance = np.mean((new - new.mean(axis=0)) * (old - old.mean(axis=0)), axis=0)
-        is_shifted = (np.abs(np.mean(new - old, axis=0)) > _MAX_MEAN_SHIFT * new_deviation) | (
-            new_deviation > _MAX_DEVIATION_RATIO * old_deviation
-        )
-        return not np.any(
-            is_shifted & (covariance > _MIN_CORRELATION * new_deviation * old_deviation)
-        )
+        new, *others = (self._predict(x, self.target_sample) for x in (model, baseline, early))
+        is_shifted = any(_has_value_shift(new, old) for old in others)
+        return bool(self.preferred_method) or not is_shifted
+
+    def _score_rows(self, model: keras.Model, images: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Return 1 minus each error, in units of the mean error of the best constant."""
+        deviation = np.mean(np.abs(values - np.median(values, axis=0))) + 1e-12
+        return 1 - np.mean(np.abs(self._predict(model, images) - values), axis=1) / deviation
 
     def _predict(self, model: keras.Model, images: Any) -> np.ndarray:
         return predict_outputs(model, images).reshape(len(images), -1)

@@ -102,14 +102,23 @@ class Segmentation(StabilityTask):
         count = min(max(self.image_count, _MIN_CROP_COUNT), self._row_count)
         return self._crop(self.target, count, self.scale, labeled=False)
 
-    def plan_refinement(self) -> dict[str, Any]:
-        """Pool equally many crops of the source and of the support set."""
-        count = len(self.source)
-        # An image of the crop's own size gives only one.
-        repeated = self.support * math.ceil(count / len(self.support))
-        support = self._crop(self.support, count, self.scale)
-        support = support if len(support) == count else self._crop(repeated, count, self.scale)
-        return {"source": [self.source, support], "target": None, "method": []}
+    def iterate_target(self) -> Iterator[np.ndarray]:
+        return (x.image for x in masks.iterate_examples(self.target, "target", labeled=False))
+
+    def list_support_examples(self) -> list[tuple[np.ndarray, ...]]:
+        return self.support or []
+
+    def predict_support_set(self, model: keras.Model) -> np.ndarray:
+        return np.array([self.measure_quality(model, [example]) for example in self.support])
+
+    def plan_refinement(self, rows: np.ndarray) -> dict[str, Any]:
+        """Pool equally many crops of any source and of the support set."""
+        sources = [] if self.source is None else [self.source]
+        count = len(self.source) if sources else min(self._row_count, _MIN_CROP_COUNT)
+        support = self._crop(examples := [self.support[i] for i in rows], count, self.scale)
+        if len(support) < count:  # An image of the crop's own size gives only one.
+            support = self._crop(examples * math.ceil(count / len(rows)), count, self.scale)
+        return {"source": [*sources, support], "target": None, "method": []}
 
     def adjust_network(self, network: keras.Model) -> keras.Model:
         probabilities = mask_adjustments.predict_at_scale(

@@ -3,6 +3,8 @@
 import abc
 import dataclasses
 import functools
+from collections.abc import Iterator
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,6 +15,7 @@ from keras_fact.adaptation.tasks.task import Scores, Task, TaskData
 from keras_fact.conversion.convert import convert
 from keras_fact.conversion.fold import fold
 from keras_fact.models import OutputSpec, get_metadata, inspection, set_metadata
+from keras_fact.scoring.metrics import hash_images
 
 # What a candidate's stability must exceed the baseline's by.
 _MIN_STABILITY_GAIN = 0.02
@@ -38,7 +41,7 @@ class StabilityTask(Task):
         image_count: The number of target images.
     """
 
-    restyles_source, evidence_weight, scale = True, 0.005, 1.0
+    restyles_source, scale = True, 1.0
     learning_rate: float
     preferred_method: str | None = None
     image_count: int
@@ -49,7 +52,6 @@ class StabilityTask(Task):
         super().__init__(model, spec, data, recipe, is_frozen)
         self.model = declare_task(model, spec)
         self._get_stability = functools.cache(self.measure_stability)
-        self._get_support_quality = functools.cache(lambda x: self.measure_quality(x, self.support))
 
     def prepare_training(self, model: keras.Model, is_trained: bool) -> keras.Model:
         return self.model
@@ -76,8 +78,10 @@ class StabilityTask(Task):
 
         def compute_gain(candidate: Candidate) -> float:
             model = self.get_model(candidate)
+            if candidate.held_out:
+                return -1
             if not self.is_prediction_distribution_valid(model, baseline.network, early):
-                return -np.inf
+                return -1
             gain = self._get_stability(model) - threshold
             if self.source is not None:
                 # A model that has lost accuracy on the source has lost it on the target too.
@@ -87,17 +91,27 @@ class StabilityTask(Task):
 
         return np.array([0, *map(compute_gain, others)])
 
-    def score_support_set(self, candidate: Candidate) -> float:
-        return self._get_support_quality(self.get_model(candidate))
-
     def describe_candidate(self, candidate: Candidate, candidates: Candidates) -> Scores:
         return {"stability": self._get_stability(self.get_model(candidate))}
 
     def describe_support_score(self, candidate: Candidate) -> Scores:
         return {"support_score": self.score_support_set(candidate)}
 
-    def list_review_classes(self, candidates: Candidates) -> tuple[np.ndarray, np.ndarray]:
-        return np.arange(self.image_count), np.empty((0, self.image_count))
+    def list_review_indices(self, candidate: Candidate) -> np.ndarray:
+        labeled = set(hash_images(image for image, _ in self.list_support_examples()))
+        return np.flatnonzero([x not in labeled for x in hash_images(self.iterate_target())])
+
+    @abc.abstractmethod
+    def iterate_target(self) -> Iterator[np.ndarray]:
+        """Yield each image of the target."""
+
+    @abc.abstractmethod
+    def list_support_examples(self) -> list[tuple[np.ndarray, ...]]:
+        """Return each image of any support set, with its label."""
+
+    @abc.abstractmethod
+    def plan_refinement(self, rows: np.ndarray) -> dict[str, Any]:
+        """Return the data and the method of a `Recipe.train` on these `rows` of the support set."""
 
     @abc.abstractmethod
     def measure_stability(self, model: keras.Model) -> float:

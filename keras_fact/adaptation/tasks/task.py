@@ -12,7 +12,7 @@ from keras_fact.adaptation.candidate import Candidate, Candidates
 from keras_fact.adaptation.features.discriminant import LabeledRows
 from keras_fact.adaptation.features.extractor import FrozenBackbone
 from keras_fact.adaptation.recipe import Recipe
-from keras_fact.models import OutputSpec
+from keras_fact.models import ModelMetadata, OutputSpec
 from keras_fact.objectives import Objective
 from keras_fact.selection import AccuracyEstimate, Assumption
 
@@ -40,7 +40,8 @@ class Task(abc.ABC):
         review_count: How many labeled target images decide the choice.
         restyles_source: Whether a run on the restyled source is always a candidate, and the start
             of those that take the target's statistics.
-        evidence_weight: What the label-free choice adds to its `score_support_set`.
+        is_new: Whether the model had yet to learn the source.
+        data: The user's own arguments.
         model: A converted copy of the user's model.
         source: The labeled rows to train on.
         source_sample: The `(images, labels)` of a sample of them.
@@ -52,11 +53,11 @@ class Task(abc.ABC):
     """
 
     batch_size, review_count, restyles_source = 32, 20, False
-    evidence_weight: float
+    is_new = False
     model: keras.Model
     source_sample: Any
     target_sample: np.ndarray
-    support: Any = None
+    support: Any
     backbone: FrozenBackbone | None = None
     source_views: Sequence[LabeledRows] = ()
 
@@ -64,7 +65,15 @@ class Task(abc.ABC):
         self, model: keras.Model, spec: OutputSpec, data: TaskData, recipe: Recipe, is_frozen: bool
     ) -> None:
         self.spec, self.source, self.target = spec, data.source, data.target
-        self._adjust_once = functools.cache(self.adjust_network)
+        self.data, self._adjust_once = data, functools.cache(self.adjust_network)
+        self.set_support(None)
+
+    def set_support(self, support: Any) -> None:
+        """Replace the labeled images, and forget the predictions for them."""
+        self.support, self._predict_support_once = (
+            support,
+            functools.cache(self.predict_support_set),
+        )
 
     def get_model(self, candidate: Candidate) -> keras.Model:
         """Return the model that `candidate` deploys."""
@@ -74,6 +83,36 @@ class Task(abc.ABC):
     def count_labels(self) -> int:
         """Return the number of images in the support set."""
         return len(self.support[0])
+
+    def get_support_predictions(self, candidate: Candidate) -> np.ndarray:
+        """Return what `candidate` predicts for each label, from models that have not learned it."""
+        if candidate.held_out:
+            return candidate.held_out.predictions
+        return self._predict_support_once(self.get_model(candidate))
+
+    def score_examples(self, candidate: Candidate) -> np.ndarray:
+        """Return a score of at most 1 for each label, from `get_support_predictions`."""
+        return self.get_support_predictions(candidate)
+
+    def score_support_set(self, candidate: Candidate) -> float:
+        """Return how well `candidate` predicts the support set. Higher is better."""
+        return float(self.score_examples(candidate).mean())
+
+    def compute_support_gains(self, candidate: Candidate, baseline: Candidate) -> np.ndarray:
+        """Return by how much `candidate` beats what it would replace, on each label."""
+        return self.score_examples(candidate) - self.score_examples(baseline)
+
+    def sort_support_set(self) -> np.ndarray:
+        """Return the support set's rows in an order in which every k-th makes a balanced fold."""
+        return np.arange(self.count_labels())
+
+    def has_collapsed(self, candidate: Candidate) -> bool:
+        """Return whether `candidate` gives almost the whole target one class, against evidence."""
+        return False
+
+    def list_learned_images(self, metadata: ModelMetadata) -> tuple[str, ...]:
+        """Return `metadata.learned_images` for a model that has also learned the support set."""
+        return ()
 
     def adjust_network(self, network: keras.Model) -> keras.Model:
         """Return a model for the target's own images, or `network` itself if nothing changes."""
@@ -98,13 +137,7 @@ class Task(abc.ABC):
         """Return the unlabeled rows that objectives train on."""
         return self.target
 
-    def plan_refinement(self) -> dict[str, Any]:
-        """Return the data and the method of any `Recipe.train` that learns the support set."""
-        return {}
-
-    def estimate_accuracies(
-        self, candidates: Candidates, kept: Candidate
-    ) -> dict[str, AccuracyEstimate]:
+    def estimate_accuracies(self, candidates: Candidates) -> dict[str, AccuracyEstimate]:
         """Return the estimates that the data allows, by the candidate's name."""
         return {}
 
@@ -125,8 +158,8 @@ class Task(abc.ABC):
         """Return the label-free evidence for each candidate, as `choose_candidate` takes it."""
 
     @abc.abstractmethod
-    def score_support_set(self, candidate: Candidate) -> float:
-        """Return how well `candidate` predicts the support set. Higher is better."""
+    def predict_support_set(self, model: keras.Model) -> np.ndarray:
+        """Return a row for each label: its score, or what `score_examples` computes that from."""
 
     @abc.abstractmethod
     def describe_candidate(self, candidate: Candidate, candidates: Candidates) -> Scores:
@@ -137,8 +170,8 @@ class Task(abc.ABC):
         """Return the table's column for the support set."""
 
     @abc.abstractmethod
-    def list_review_classes(self, candidates: Candidates) -> tuple[np.ndarray, np.ndarray]:
-        """Return the indices of the images that may be reviewed, and any classes of them.
+    def list_review_indices(self, candidate: Candidate) -> np.ndarray:
+        """Return the indices of the target images to review, with similar ones adjacent.
 
-        The classes are `(candidates, images)`. Without rows, the images are drawn uniformly.
+        Those that the support set has are left out.
         """

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from keras import layers
 
+from keras_fact.adaptation.candidates import generate_baseline, self_training
 from keras_fact.adaptation.network_fitter import NetworkFitter
 from keras_fact.adaptation.pipeline import generate_candidates
 from keras_fact.adaptation.problem import create_problem
@@ -21,6 +22,7 @@ from tests.helpers import (
 )
 
 pytestmark = pytest.mark.slow
+GENERATORS = generate_baseline, self_training.generate_self_trained
 SETTINGS = {"steps": 96, "learning_rate": 0.03}
 # A bright first corner, which the model takes for the first class.
 IMAGES, LABELS = create_blobs([1] * 4, 256, seed=1)
@@ -39,7 +41,8 @@ def test_the_source_prior_recovers_the_classes_that_a_shift_has_hidden(source, r
         frozen = layers.Conv2D(1, 1, use_bias=False, kernel_initializer="ones", trainable=False)
         model = create_corner_classifier(range(4), frozen, layers.Conv2D(1, 1, use_bias=False))
         model.layers[1].kernel.assign(np.ones((1, 1, 1, 1)))
-        candidates = generate_candidates(create_problem(model, source, IMAGES, **settings))
+        problem = create_problem(model, source, IMAGES, **settings)
+        candidates = generate_candidates(problem, GENERATORS)
     adapted = candidates["self-training, source prior"].network
     assert compute_accuracy(model, IMAGES, LABELS) < 0.4
     assert compute_accuracy(adapted, IMAGES, LABELS) > 0.9
@@ -47,18 +50,13 @@ def test_the_source_prior_recovers_the_classes_that_a_shift_has_hidden(source, r
     assert_close(adapted.layers[0].kernel, frozen.kernel, 0)
 
 
-def test_a_given_prior_bounds_the_classes_and_a_repeat_only_learns_the_support_set(
-    tmp_path, monkeypatch
-):
+def test_a_given_prior_bounds_the_classes_and_a_repeat_trains_nothing(tmp_path, monkeypatch):
     images, _ = create_blobs([1, 1, 0, 0], 128, seed=1)
-    # Only the support set has this pattern, which the model takes for its second class.
-    novel = np.float32(np.indices((20, 8, 8, 1))[1] % 2 * 4 - 2)
-    novel[:, :4, 4:] += 1
 
     def generate(**arguments):
         arguments = SETTINGS | {"class_prior": {0: 1, 3: 1}, "backup_dir": tmp_path} | arguments
         problem = create_problem(create_corner_classifier(range(4)), None, images, **arguments)
-        return generate_candidates(problem)["self-training, given prior"]
+        return generate_candidates(problem, GENERATORS)["self-training, given prior"]
 
     first = generate()
     classes = to_numpy(first.network(images)).argmax(1)
@@ -66,10 +64,8 @@ def test_a_given_prior_bounds_the_classes_and_a_repeat_only_learns_the_support_s
 
     with monkeypatch.context() as patch:
         patch.setattr(NetworkFitter, "_train", lambda *_: pytest.fail("It trained again."))
-        second = generate(support_set=(novel, np.full(20, 2)))
+        second = generate(support_set=(images[:4], np.full(4, 2)))
     assert_close(second.network.get_weights(), first.network.get_weights(), 0)
-    assert compute_accuracy(second.network, novel, 2) == 0
-    assert compute_accuracy(second.learn_support_set()[0], novel, 2) == 1
     with pytest.raises(FileExistsError, match="settings"):
         generate(class_prior=[1, 0, 0, 3])
 

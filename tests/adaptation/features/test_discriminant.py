@@ -2,7 +2,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_fact.adaptation.features.discriminant import HeadTrainer, LabeledRows, Moments, fit_head
+from keras_fact.adaptation.features.discriminant import (
+    DomainAligner,
+    HeadTrainer,
+    LabeledRows,
+    Moments,
+    fit_head,
+)
 from keras_fact.adaptation.pseudo_labels import create_labelers
 from keras_fact.selection import Assumption
 from keras_fact.selection.evidence import compute_class_alignment
@@ -76,3 +82,24 @@ def test_absent_classes_harm_only_the_uniform_prior_whose_alignment_shows_it():
     split_labels = labels + 2 * (np.arange(200) % 2)
     assert compute_class_alignment(labels, probabilities) > 0.29
     assert compute_class_alignment(split_labels, probabilities) < 0
+
+
+@given(st.lists(st.integers(3, 30), min_size=2, max_size=6))
+def test_standardized_moments_are_those_of_the_standardized_rows(counts):
+    x, one_hot = create_clusters(counts)
+    scale = np.sqrt((x.var(axis=0) + x.var(axis=0).mean()) / 2)
+    actual = Moments.from_rows(x, one_hot).standardize(one_hot.mean(axis=0))
+    expected = Moments.from_rows((x - x.mean(axis=0)) / scale, one_hot)
+    for pair in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-6)
+
+
+def test_statistics_per_domain_undo_an_offset_and_labels_undo_a_swap_of_classes():
+    source, target = (
+        create_clusters([60] * 4),
+        create_clusters([90, 60, 60, 30], 1, 9 * np.eye(8)[0]),
+    )
+    assert compute_accuracy(DomainAligner([source], target.features).fit(), target) > 0.95
+    swapped = target._replace(class_weights=target.class_weights[:, [1, 0, 2, 3]])
+    support = LabeledRows(*(column[::3] for column in swapped))
+    assert compute_accuracy(DomainAligner([source], target.features).fit(support), swapped) > 0.9

@@ -45,7 +45,7 @@ def test_compare_trains_a_binary_segmenter_and_chooses_with_one_support_mask():
     )
     settings = {"support_set": (images[:1], masks[:1]), "steps": 60, "learning_rate": 0.02}
     result = kf.compare(create_segmenter(1, "sigmoid"), source, (images, masks), **settings)
-    assert any(name.endswith("with the support set") for name in result.models)
+    assert "fine-tuning" in result.models
     dice = score_masks(result.models[result.recommended], images[1:], masks[1:])
     assert result.rows[0]["dice"] == pytest.approx(dice)
     assert dice > 0.85
@@ -110,3 +110,16 @@ def test_adapt_does_not_stretch_a_target_that_has_only_some_of_the_values():
     rows = kf.compare(model, None, (images, angles)).rows
     errors = {row["method"]: row["mae"] for row in rows}
     assert rows[0]["mae"] <= errors["unchanged"] + 0.5
+
+
+@pytest.mark.slow
+def test_adapt_keeps_a_regression_whose_target_has_other_values_and_a_slight_restyling():
+    model = create_regressor()
+    model.compile(keras.optimizers.Adam(0.1), "mse")
+    fit_model(model, *create_bars(256), epochs=15)
+    images, angles = create_bars(128, seed=1, contrast=90, brightness=70, max_angle=-15)
+    assert kf.compare(model, None, images).recommended == "unchanged"
+    support_set = images[:20], angles[:20]
+    rows = kf.compare(model, None, (images, angles), support_set=support_set, steps=100).rows
+    errors = {row["method"]: row["mae"] for row in rows}
+    assert errors["fine-tuning"] < errors["unchanged"]
