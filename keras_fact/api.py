@@ -2,15 +2,16 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 
-from keras_fact.adaptation.comparison import Comparison
 from keras_fact.adaptation.methods import Methods
 from keras_fact.adaptation.pipeline import run_pipeline
 from keras_fact.adaptation.problem import create_problem
 from keras_fact.data.inputs import has_labels
+from keras_fact.reporting.comparison import Comparison
 
 
 def compare(
@@ -21,6 +22,8 @@ def compare(
     *,
     support_set: Any = None,
     class_prior: Any = None,
+    foundation_model: str | keras.Model | None = None,
+    min_accuracy: float | None = None,
     steps: int = 1000,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -28,13 +31,15 @@ def compare(
     from_logits: bool | None = None,
     seed: int = 0,
     backup_dir: str | os.PathLike[str] | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
     verbose: int = 0,
 ) -> Comparison:
     """Adapt copies of `model` under different assumptions, and recommend one.
 
     The baseline is `model` itself or, if it has not learned the source yet, a copy that is trained
-    on the source only. The other candidates are those of `adapt`, and keep learning the source.
-    Without labels, the baseline is recommended unless the evidence supports another.
+    on the source only. The others are those of `adapt`, which keep learning the
+    source, and a run with both papers' losses. Without labels, the baseline is recommended unless
+    the evidence supports another. With labels, [more candidates learn them](choosing.md).
 
     If only a final `Dense` is trainable and there are no `methods`, the rest of `model` runs once
     for each image, into a cache on disk. The candidates are then heads that share it, fitted in
@@ -51,7 +56,10 @@ def compare(
             objectives. A dict gives them custom names. Each trains from `model`, beside a
             source-only run with the same batches, augmentation, and Adam with cosine decay.
         support_set: As in `adapt`, like `class_prior`. Its images are left out of the scores.
-        steps: Training steps for each run.
+        foundation_model: A preset such as `"hf://facebook/dinov2-small"`, or a model from images to
+            features. It labels the target, and a copy of `model` learns that.
+        min_accuracy: The accuracy, from 0 to 1, that the verdicts "deploy" and "keep" need.
+        steps: The most training steps for each run.
         batch_size: Images of each domain per step. By default 32, or 8 crops in a segmentation.
         learning_rate: The initial learning rate. By default, self-training takes `adapt`'s, and
             other runs 1e-4, or 3e-3 if the normalization layers have never been updated.
@@ -60,15 +68,20 @@ def compare(
         seed: Fixes the batches and all other draws. It is set as Keras's global seed.
         backup_dir: A directory for checkpoints. The same call resumes from it, also with another
             `support_set`; one with other arguments, images or weights raises `FileExistsError`.
-        verbose: As in `fit`.
+        callbacks: Keras callbacks for every `fit` of every candidate, such as `TensorBoard`.
+        verbose: As in `fit`. The logger `keras_fact` names each stage at the level `INFO`.
 
     Returns:
         A `Comparison`. Its `rows` has a dict for each candidate, the recommended one first: the
         name under `"method"`, `TargetMonitor`'s scores, the `"changed_share"` of the baseline's
         predictions and, with labels, `"accuracy"` and `"loss"`. `recommended` is the first name,
-        `reason` explains it, and `is_decided` is false if it is only the conservative choice.
-        `models` and `histories` map names to classifiers and to their training logs.
-        `select_review_indices(count, seed=0)` gives the indices of the target images to label.
+        and `estimate` its accuracy: a `value` between `low` and `high`. `verdict` is "deploy",
+        "keep", "label more" or "not good enough", and `reason` explains it. `is_decided` is false
+        if the choice is only the conservative one. `models` and `histories` map names to
+        classifiers and to their training logs. `select_review_indices(count, seed=0)` gives the
+        target images to label, and `select_review_paths` their files. `predict()` gives a dict for
+        each target image. `save(output_directory, review_count=None, overwrite=False)` writes
+        [the command line's files](command-line.md#output).
 
     Example:
 
@@ -94,9 +107,12 @@ def compare(
         from_logits=from_logits,
         seed=seed,
         backup_dir=backup_dir,
+        foundation_model=foundation_model,
+        min_accuracy=min_accuracy,
+        callbacks=callbacks or (),
         verbose=verbose,
     )
-    return run_pipeline(problem)
+    return Comparison(**vars(run_pipeline(problem)))
 
 
 def adapt(
@@ -119,14 +135,14 @@ def adapt(
 
     If only a final `Dense` is trainable, and no layer has normalization statistics, that head is
     refitted in closed form, on cached features. A [segmentation or a regression](tasks.md) has its
-    own candidates, none of which takes a gradient step.
+    own candidates, which take gradient steps only with a `support_set`.
 
     Args:
         model: A built Sequential or Functional classifier, or a `Trainer`. It is not modified.
         images: At least 16 images of shape `(height, width, channels)`, as `model.predict` takes
             them, in any form that `data.pair` takes. Labels are ignored.
-        support_set: Up to 2,048 labeled target images, as `(images, labels)` or a dataset. They
-            decide the choice. If a self-trained candidate wins, it then learns them too.
+        support_set: Up to 2,048 labeled target images, as `(images, labels)` or a dataset. More
+            candidates learn them, and they decide the choice by cross-validation.
         class_prior: The target's class proportions or counts, if they are known: one for each
             class, or a dict by class name or index, in which absent classes may be omitted.
         steps: Steps for each self-trained candidate. By default 256, or 96 for a model of over two
@@ -164,8 +180,10 @@ def adapt(
     )
     result = run_pipeline(problem)
     if not result.is_decided:
+        is_unchanged = result.recommended == next(iter(result.candidates))
+        action = "changed nothing" if is_unchanged else f"returned {result.recommended!r}"
         warnings.warn(
-            f"`adapt` changed nothing. {result.reason} Label those at the indices "
+            f"`adapt` {action}. {result.reason} Label the images at the indices "
             f"{sorted(result.select_review_indices().tolist())}, and pass them as `support_set`.",
             stacklevel=2,
         )

@@ -13,7 +13,7 @@ PACKAGE = ROOT / "keras_fact"
 # Each package may import only those before it.
 ORDER = """
     validation backend ops losses layers models data conversion objectives scoring callbacks
-    training selection adaptation api evaluation serving plots reporting experiments cli
+    training selection adaptation evaluation serving plots reporting api experiments cli
 """.split()  # noqa: SIM905
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(

@@ -112,7 +112,7 @@ def test_a_model_of_version_0_6_0_restores_its_outputs_weights_and_metadata(name
     assert_close(compute_norms(model.weights), expected["state"])
     metadata = json.loads(json.dumps(dataclasses.asdict(get_metadata(model))))
     del expected["metadata"]["unknown_threshold"]  # Its feature no longer exists.
-    assert metadata == expected["metadata"]
+    assert metadata == expected["metadata"] | {"learned_images": []}
 
 
 @pytest.mark.slow
@@ -131,5 +131,5 @@ def test_a_review_that_version_0_6_0_started_continues_with_its_labels(tmp_path,
     options = Options("adapt", model="start.keras", output="result", **settings)
     commands.run_sites(split_sites(options, ["target"], [str(review_path)]))
     assert "12 labels" in json.loads(Path("result/metrics.json").read_text())["reason"]
-    assert review_path.read_bytes() == content
+    assert Path("result/reviews/1.csv").read_bytes() == content
     assert Path("result/serving/2/saved_model.pb").exists()

@@ -12,12 +12,13 @@ from keras_fact.adaptation.problem import create_problem
 from keras_fact.backend import distribution, read_json
 from keras_fact.cli import check, predict, training
 from keras_fact.cli.inputs import LABEL_ADVICE, Inputs, load_inputs
-from keras_fact.cli.options import CLASSIFICATION, Options
+from keras_fact.cli.options import Options
 from keras_fact.cli.output import write_scores
-from keras_fact.cli.result_directory import METRICS_FILE
 from keras_fact.data.inputs import has_labels
 from keras_fact.experiments import demo
+from keras_fact.reporting.result_directory import METRICS_FILE
 from keras_fact.scoring.metrics import score_model
+from keras_fact_launcher import CLASSIFICATION
 
 
 def run_sites(sites: Sequence[Options]) -> None:
@@ -66,6 +67,8 @@ def _score_task(inputs: Inputs) -> dict[str, Any]:
 
 def _score_classes(inputs: Inputs) -> dict[str, Any]:
     score = score_model(inputs.model, inputs.target, inputs.from_logits)
+    if not score.image_counts.any():
+        raise ValueError("The model has learned every label of --target. Label other images.")
     counts = zip(inputs.class_names, score.image_counts, score.correct_counts, strict=True)
     rows = [
         {"class": name, "images": int(count), "accuracy": float(correct / count) if count else None}
@@ -78,9 +81,12 @@ def _score_classes(inputs: Inputs) -> dict[str, Any]:
 
 def run_demo(options: Options) -> None:
     output_directory = Path(options.output or "demo_output").expanduser()
-    demo.run_demo(
-        output_directory, options.steps or demo.STEPS, options.seed, training.get_verbosity()
+    scores = demo.run_demo(
+        output_directory, options.steps or demo.STEPS, options.seed, 2 * options.verbose
     )
+    print("Accuracy on UCI digits that were held out from adaptation:")
+    print(*(f"  {name:<12}{accuracy:>7.1%}" for name, accuracy in scores.items()), sep="\n")
+    print(f"The adapted model is in {output_directory / 'saved_model'}")
 
 
 COMMANDS = {

@@ -11,18 +11,12 @@ import keras
 
 from keras_fact import data
 from keras_fact.adaptation.tasks.stability import declare_task
+from keras_fact.backend import progress
 from keras_fact.cli import model_files, scale_check
 from keras_fact.cli.model_files import ImageShape
-from keras_fact.cli.options import (
-    CLASSIFICATION,
-    DEFAULT_PRESET,
-    FINE_TUNED_PRESET,
-    REGRESSION,
-    SEGMENTATION,
-    SMALL_MODEL,
-    Options,
-)
+from keras_fact.cli.options import Options
 from keras_fact.cli.task_detection import get_task_name, infer_source_task
+from keras_fact.conversion.copying import wrap_model
 from keras_fact.data import classes, directories, inputs, list_files, mask_files
 from keras_fact.data.image_dataset import ImageDataset
 from keras_fact.data.image_files import ImageDecoder
@@ -36,6 +30,16 @@ from keras_fact.models import (
     get_metadata,
     is_untrained,
     set_metadata,
+)
+from keras_fact.reporting.labels import read_labels
+from keras_fact_launcher import (
+    CLASSIFICATION,
+    DEFAULT_PRESET,
+    FINE_TUNED_PRESET,
+    REGRESSION,
+    SEGMENTATION,
+    SMALL_MODEL,
+    check_paths_exist,
 )
 
 _PRESET_SIZE, _SMALL_SIZE, _CHECKED_FILE_COUNT = 224, 32, 128
@@ -67,11 +71,11 @@ class Inputs:
     class_prior: Any = None
 
 
-def load_inputs(options: Options, needs_trained_model: bool) -> Inputs:
-    """Read the model and the images."""
-    for path in [*options.source, *filter(None, [options.target, options.support_set])]:
-        if not Path(path).expanduser().exists():
-            raise FileNotFoundError(f"{path} does not exist. Give a directory or a list file.")
+def load_inputs(
+    options: Options, needs_trained_model: bool, label_files: Sequence[Path] = ()
+) -> Inputs:
+    """Read the model and the images. The labels in `label_files` join those of `--support_set`."""
+    check_paths_exist([*options.source, *filter(None, [options.target, options.support_set])])
     result = _load_model_and_domains(options, needs_trained_model, _read_domains)
     options = dataclasses.replace(options, task=result.task)
     if options.class_prior and result.task == REGRESSION:
@@ -79,17 +83,17 @@ def load_inputs(options: Options, needs_trained_model: bool) -> Inputs:
     if (prior := options.parse_class_prior()) is not None:
         proportions = read_class_prior(prior, len(result.class_names), result.class_names)
         result = dataclasses.replace(result, class_prior=proportions)
-    if options.support_set is None:
-        return result
-    spec = get_metadata(result.model).preprocessing
-    (support_set,) = _read_paths(
-        [options.support_set], options, result.shape, spec, result.class_names, skip_unlabeled=True
-    )
-    if not inputs.has_labels(support_set):
-        raise ValueError(
-            f"--support_set needs labels, but {options.support_set} has none. Fill them in."
+    spec, support_sets = get_metadata(result.model).preprocessing, []
+    saved = [] if result.task == SEGMENTATION else [x for x in label_files if read_labels(x)]
+    for path in filter(None, [*map(str, saved), options.support_set]):
+        (dataset,) = _read_paths(
+            [path], options, result.shape, spec, result.class_names, skip_unlabeled=True
         )
-    return dataclasses.replace(result, support_set=support_set)
+        if inputs.has_labels(dataset):
+            support_sets.append(dataset)
+        elif path is options.support_set:
+            raise ValueError(f"--support_set needs labels, but {path} has none. Fill them in.")
+    return dataclasses.replace(result, support_set=support_sets or None)
 
 
 def list_target_files(options: Options) -> list[str]:
@@ -198,7 +202,7 @@ def _load_with_saved_model(
         use_labels = bool(sources) or options.command == "evaluate"
         scale_check.check_pixel_scale(model, spec, sources[0] if sources else target, use_labels)
     if rescaling and rescaling != NO_RESCALING:
-        model = model_files.wrap_model(model, shape, keras.layers.Rescaling(*rescaling))
+        model = wrap_model(model, shape, keras.layers.Rescaling(*rescaling))
     preprocessing = dataclasses.replace(metadata.preprocessing, rescaling=NO_RESCALING)
     set_metadata(
         model, metadata, class_names=tuple(class_names) or None, preprocessing=preprocessing
@@ -243,7 +247,7 @@ def _read_paths(
     skip_unreadable: bool = False,
     skip_unlabeled: bool = False,
 ) -> list[Any]:
-    print(f"Reading {', '.join(paths)}", flush=True)
+    progress.start_stage(f"Reading {', '.join(paths)}")
     settings: dict[str, Any] = {
         "channels": shape[2],
         "class_names": class_names or None,

@@ -11,22 +11,21 @@ import keras
 
 from keras_fact.adaptation.tasks.stability import declare_task
 from keras_fact.backend import read_json
-from keras_fact.cli.options import (
-    CLASSIFICATION,
-    DEFAULT_PRESET,
-    REGRESSION,
-    SEGMENTATION,
-    SMALL_MODEL,
-)
 from keras_fact.experiments.networks import digits_network, regression_network, unet
 from keras_fact.models import (
-    ImageInput,
     OutputSpec,
     backbones,
     get_metadata,
     graph,
     inspection,
     set_metadata,
+)
+from keras_fact_launcher import (
+    CLASSIFICATION,
+    DEFAULT_PRESET,
+    REGRESSION,
+    SEGMENTATION,
+    SMALL_MODEL,
 )
 
 # The height and the width are `None` for a segmentation at each image's own size.
@@ -117,13 +116,6 @@ def get_image_shape(model: keras.Model, requested_size: tuple[int, int] | None) 
             "match. Omit the flag: images are resized to fit."
         )
     return own_size[0], own_size[1], shape[2]
-
-
-def wrap_model(model: keras.Model, shape: ImageShape, *layers: keras.layers.Layer) -> keras.Model:
-    """Return `model` behind an input of `shape` and `layers`, with the same metadata."""
-    wrapper = keras.Sequential([ImageInput(shape), *layers, model])
-    set_metadata(wrapper, get_metadata(model))
-    return wrapper
 
 
 def _read_result_class_names(file: Path) -> tuple[str, ...] | None:

@@ -1,58 +1,17 @@
-"""The flags of the command line."""
+"""The values of the flags."""
 
 import dataclasses
 import re
+import shlex
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, Self
 
 from absl import flags
 
-DEFAULT_PRESET, FINE_TUNED_PRESET = "hf://facebook/dinov2-small", "hf://timm/resnet18.tv_in1k"
-SMALL_MODEL = "small"
-TASKS = CLASSIFICATION, SEGMENTATION, REGRESSION = "classification", "segmentation", "regression"
+from keras_fact_launcher import FLAGS
 
 _REPEATABLE = ("source", "target", "support_set")
-_LAYOUTS = "a directory of class directories, one of images/ and masks/, or a list file"
-FLAGS: list[flags.FlagHolder[Any]] = [
-    flags.DEFINE_multi_string("source", [], f"Labeled images: {_LAYOUTS}."),
-    flags.DEFINE_multi_string(
-        "target",
-        [],
-        f"Images of the new domain: a flat directory, {_LAYOUTS}. NAME=PATH names a site.",
-    ),
-    flags.DEFINE_multi_string("support_set", [], f"Labeled target images: review.csv, {_LAYOUTS}."),
-    flags.DEFINE_list("class_prior", None, "The target's class proportions: cat=0.8,dog=0.2."),
-    flags.DEFINE_string(
-        "output",
-        None,
-        "The directory for the results; for `predict`, the CSV file or the masks' directory.",
-    ),
-    flags.DEFINE_string(
-        "model",
-        None,
-        f"A .keras file, a KerasHub preset, or `{SMALL_MODEL}` for a small network trained from "
-        f"scratch. `train` defaults to a frozen {DEFAULT_PRESET}. With --methods, --steps or "
-        f"--learning_rate it fine-tunes {FINE_TUNED_PRESET}, as `compare` does.",
-    ),
-    flags.DEFINE_enum("task", None, TASKS, "By default, that of the model, or else of --source."),
-    flags.DEFINE_string("image_size", None, "As in 112 or 96x128. By default, the model's."),
-    flags.DEFINE_integer("steps", None, "Training steps for each model.", lower_bound=0),
-    flags.DEFINE_integer(
-        "batch_size", None, "Labeled images per step: 32, or 8 crops.", lower_bound=2
-    ),
-    flags.DEFINE_float("learning_rate", None, "Adam's initial learning rate.", lower_bound=0),
-    flags.DEFINE_list("methods", None, "Methods to train too, as in MEC,FACT+MEC,DANN."),
-    flags.DEFINE_list("class_names", None, "The model's classes, in the order of its outputs."),
-    flags.DEFINE_list("scale", None, "The factor from 0-255 to a .keras model's inputs: 1/255."),
-    flags.DEFINE_list("offset", None, "Added after --scale. Either may have a value per channel."),
-    flags.DEFINE_integer("bit_depth", None, "The significant bits of 16-bit image files."),
-    flags.DEFINE_bool("from_logits", None, "Whether a .keras model returns logits."),
-    flags.DEFINE_string("root", None, "The directory where the paths in list files start."),
-    flags.DEFINE_bool("labelled", True, "Whether the subdirectories of --target are classes."),
-    flags.DEFINE_bool("overwrite", False, "Whether to replace a result that is in --output."),
-    flags.DEFINE_integer("seed", 0, "The random seed.", lower_bound=0, upper_bound=2**31 - 1),
-]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +41,11 @@ class Options:
     overwrite: bool = False
     seed: int = 0
     site: str | None = None
+    foundation_model: str | None = None
+    min_accuracy: float | None = None
+    review_count: int | None = None
+    exit_code: bool = False
+    verbose: bool = False
 
     @classmethod
     def from_flags(cls, command: str) -> Self:
@@ -100,6 +64,29 @@ class Options:
     @property
     def requests_gradient_steps(self) -> bool:
         return bool(self.methods) or self.steps is not None or self.learning_rate is not None
+
+    def format_command(self) -> str:
+        """Return a shell command with the flags that differ from their defaults."""
+
+        def format_flag(name: str, value: Any) -> list[str]:
+            if isinstance(value, bool):
+                return [f"--{'' if value else 'no'}{name}"]
+            items = list(map(str, value if isinstance(value, list | tuple) else [value]))
+            if name in _REPEATABLE:
+                return [f"--{name}={item}" for item in items]
+            # List flags are parsed as one row of a CSV file.
+            is_list = isinstance(value, list | tuple)
+            cells = ('"' + x.replace('"', '""') + '"' if is_list and "," in x else x for x in items)
+            return [f"--{name}={','.join(cells)}"]
+
+        values = ((flag.name, getattr(self, flag.name), flag.default) for flag in FLAGS)
+        words = [
+            word
+            for name, value, default in values
+            if value not in (None, default)
+            for word in format_flag(name, value)
+        ]
+        return shlex.join(["keras-fact", self.command, *words])
 
     def require_flags(self, *names: str) -> None:
         if missing := [f"--{name}" for name in names if not getattr(self, name)]:

@@ -3,17 +3,16 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-from rich.progress import track
-
-from keras_fact.backend import to_numpy
+from keras_fact.backend import progress
 from keras_fact.backend.output_directory import OutputDirectory
 from keras_fact.cli.inputs import Inputs, list_target_files, load_model_for_files
-from keras_fact.cli.options import REGRESSION, SEGMENTATION, Options
+from keras_fact.cli.options import Options
 from keras_fact.cli.predict_masks import write_masks
-from keras_fact.cli.spreadsheets import write_csv
 from keras_fact.data.image_files import ImageDecoder
-from keras_fact.models import OutputSpec, predict_outputs
+from keras_fact.models import OutputSpec
+from keras_fact.reporting import predictions
+from keras_fact.reporting.spreadsheets import write_csv
+from keras_fact_launcher import SEGMENTATION
 
 
 def run_predict(options: Options) -> None:
@@ -29,7 +28,7 @@ def run_predict(options: Options) -> None:
             f"{path} is a directory. Give --output a file, as in predictions.csv."
         )
     failed: list[str] = []
-    columns = _list_columns(inputs)
+    columns = predictions.list_columns(OutputSpec.from_model(inputs.model, inputs.from_logits))
     rows = _generate_rows(inputs, decoder, files, len(columns), failed)
     with OutputDirectory.from_file(path).replace_files([path.name], options.overwrite) as staging:
         write_csv(staging / path.name, ("path", *columns, "error"), rows)
@@ -38,13 +37,6 @@ def run_predict(options: Options) -> None:
         print(
             f"{len(failed):,} files could not be read, such as {failed[0]}. See the error column."
         )
-
-
-def _list_columns(inputs: Inputs) -> list[str]:
-    if inputs.task != REGRESSION:
-        return ["prediction", "confidence"]
-    count = OutputSpec.from_model(inputs.model).output_count
-    return [f"prediction_{index}" for index in range(count)] if count > 1 else ["prediction"]
 
 
 def _generate_rows(
@@ -56,20 +48,13 @@ def _generate_rows(
 ) -> Iterator[Sequence[object]]:
     """Yield each file's row, and append those that cannot be read to `failed`."""
     spec = OutputSpec.from_model(inputs.model, inputs.from_logits)
-    for start in track(range(0, len(files), decoder.chunk_size), "Predicting", transient=True):
+    progress.start_stage("Predicting", len(files))
+    for start in range(0, len(files), decoder.chunk_size):
         chunk = files[start : start + decoder.chunk_size]
         images, errors = decoder.decode(chunk)
-        rows = _describe_outputs(inputs, spec, predict_outputs(inputs.model, images))
+        rows = predictions.predict_rows(inputs.model, spec, inputs.class_names, images)
+        progress.advance_stage(len(chunk))
         for file, error, cells in zip(chunk, errors, rows, strict=True):
             if error:
                 failed.append(file)
             yield file, *([None] * column_count if error else cells), error
-
-
-def _describe_outputs(
-    inputs: Inputs, spec: OutputSpec, outputs: np.ndarray
-) -> list[Sequence[object]]:
-    if inputs.task == REGRESSION:
-        return list(outputs.reshape(len(outputs), -1))
-    probabilities = to_numpy(spec.to_probabilities(outputs))
-    return [(inputs.class_names[row.argmax()], round(float(row.max()), 4)) for row in probabilities]

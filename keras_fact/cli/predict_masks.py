@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from rich.progress import track
 
+from keras_fact.backend import progress
 from keras_fact.backend.output_directory import OutputDirectory
-from keras_fact.cli import mask_images
 from keras_fact.cli.inputs import Inputs
 from keras_fact.cli.options import Options
 from keras_fact.data.image_files import ImageDecoder
+from keras_fact.reporting import mask_images
 
 _MAX_REPORTED_ERRORS = 10
 
@@ -27,7 +27,9 @@ def write_masks(
     is_resized, errors = None not in inputs.shape, list[str]()
 
     def decode_files() -> Iterator[tuple[str, np.ndarray]]:
-        for file in track(files, "Predicting", transient=True):
+        progress.start_stage("Predicting", len(files))
+        for file in files:
+            progress.advance_stage()
             try:
                 image = decoder.decode_file(file)
             except Exception as error:  # Damaged files raise many exception types.

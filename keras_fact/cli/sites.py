@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_fact.cli.options import Options
+from keras_fact_launcher import check_paths_exist
 
 _SITE_NAME = re.compile(r"\w[\w .-]*")
 _LIST_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -42,9 +43,7 @@ def split_sites(
             f"Each --support_set must name another site of {', '.join(paths)}. Write it as in "
             f"--support_set={next(iter(paths))}=PATH. Received: {', '.join(support_sets)}"
         )
-    for path in *paths.values(), *supports.values():
-        if not Path(path).expanduser().exists():
-            raise FileNotFoundError(f"{path} does not exist. Give a directory or a list file.")
+    check_paths_exist([*paths.values(), *supports.values()])
     return [
         dataclasses.replace(
             options,

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from keras_fact.cli.options import CLASSIFICATION, REGRESSION, SEGMENTATION, Options
+from keras_fact.cli.options import Options
 from keras_fact.data import list_files, list_labels, mask_files
 from keras_fact.models import OutputSpec
+from keras_fact_launcher import CLASSIFICATION, REGRESSION, SEGMENTATION
 
 
 def get_task_name(spec: OutputSpec) -> str:

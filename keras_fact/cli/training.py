@@ -4,21 +4,24 @@ import contextlib
 import dataclasses
 import functools
 import json
-import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from keras_fact.adaptation import checkpoints
+from keras_fact.adaptation import checkpoints, tables
+from keras_fact.adaptation.comparison import Comparison
 from keras_fact.adaptation.methods import parse_method
 from keras_fact.adaptation.pipeline import run_pipeline
 from keras_fact.adaptation.problem import create_problem
 from keras_fact.adaptation.recipe import Recipe
-from keras_fact.backend import distribution
+from keras_fact.backend import distribution, read_json
 from keras_fact.cli.inputs import Inputs, load_inputs
-from keras_fact.cli.options import CLASSIFICATION, REGRESSION, SEGMENTATION, Options
-from keras_fact.cli.output import write_result
-from keras_fact.cli.result_directory import ResultDirectory
-from keras_fact.cli.results import Result
+from keras_fact.cli.options import Options
 from keras_fact.data.inputs import has_labels
+from keras_fact.reporting.result_directory import METRICS_FILE, REVIEW_FILE, ResultDirectory
+from keras_fact.reporting.result_files import publish_result
+from keras_fact.selection import Verdict
+from keras_fact_launcher import CLASSIFICATION, REGRESSION, SEGMENTATION
 
 _COMPARED_METHODS = {
     CLASSIFICATION: ("MEC", "FACT+MEC", "SelfEnsembling", "CORAL", "DANN", "MCC"),
@@ -31,20 +34,30 @@ REQUIRED_FLAGS = {
     "adapt": ["model", "target"],
 }
 # No checkpoint depends on these.
-_UNRECORDED_FLAGS = ("overwrite", "output", "support_set", "site")
+_UNRECORDED_FLAGS = (
+    "overwrite",
+    "output",
+    "support_set",
+    "site",
+    "min_accuracy",
+    "review_count",
+    "exit_code",
+    "verbose",
+)
 
 
 def run_training(options: Options) -> None:
     """Run a command of `REQUIRED_FLAGS` on all devices, and write its result from the chief."""
     options.require_flags(*REQUIRED_FLAGS[options.command], "output")
     directory = ResultDirectory(Path(options.output or "").expanduser(), options.overwrite)
-    is_chief, is_review = distribution.is_chief(), bool(options.support_set)
+    is_chief, label_files = distribution.is_chief(), _list_label_files(options, directory)
+    is_review = bool(options.support_set) or directory.path / REVIEW_FILE in label_files
     with contextlib.ExitStack() as stack:
         with distribution.all_devices_scope(use_workers=True):
             if is_chief and not (is_review or options.site):
                 directory.check_no_result()
             training_options = _add_started_methods(options, directory)
-            inputs = _load_training_inputs(training_options)
+            inputs = _load_training_inputs(training_options, label_files)
             fingerprint, is_reused = _create_fingerprint(options, inputs), False
             if is_chief:
                 stack.enter_context(directory.acquire_lock())
@@ -58,13 +71,42 @@ def run_training(options: Options) -> None:
         if is_reused:
             print(f"Keeping the finished result in {directory.path}")
             return
-        print(f"\n{result.summarize()}", flush=True)
+        print(_format_table(result), result.summarize(), sep="", flush=True)
         if is_chief:
-            _publish_result(options, result, directory, fingerprint)
+            metrics = publish_result(result, directory, fingerprint, options.review_count)
+            print(*_describe_result(options, directory.path, metrics), sep="\n")
 
 
-def get_verbosity() -> int:
-    return 1 if sys.stdout.isatty() else 2
+def _list_label_files(options: Options, directory: ResultDirectory) -> list[Path]:
+    """Return the labels of earlier rounds on this target. Other workers could not read them."""
+    recorded = read_json(directory.path / METRICS_FILE).get("fingerprint", {})
+    is_same_target = options.target and recorded.get("target") == options.target
+    is_alone = distribution.get_worker_count() == 1
+    return directory.list_label_files() if is_same_target and is_alone else []
+
+
+def _format_table(result: Comparison) -> str:
+    """Return the candidates, without the columns that only the report explains."""
+    rows = [{k: v for k, v in row.items() if not k.startswith("target_")} for row in result.rows]
+    return tables.format_table(rows)
+
+
+def _describe_result(options: Options, path: Path, metrics: dict[str, Any]) -> Iterator[str]:
+    """Yield where the result is, and what to do next."""
+    if accuracies := metrics["source_accuracies"]:
+        yield f"Accuracy on the source, before adaptation: {accuracies['source']:.0%}."
+    model, review = str(path / "model.keras"), str(path / REVIEW_FILE)
+    yield f"Wrote {model} and {path / 'report.html'}."
+    if metrics["verdict"] == Verdict.DEPLOY:
+        command = Options("predict", target=options.target, model=model, root=options.root)
+        yield f"Next, serve it, or run:\n  {command.format_command()}"
+    elif (count := metrics["review_count"]) and metrics["verdict"] != Verdict.KEEP:
+        action = f"label {count} images in the report, save them as {review}"
+        if metrics["task"] == SEGMENTATION:
+            action = f"add the {count} images of {review} and their masks to a directory"
+            review = options.support_set or "DIRECTORY"
+        command = dataclasses.replace(options, support_set=review, overwrite=False)
+        yield f"Next, {action}, and run:\n  {command.format_command()}"
 
 
 def _add_started_methods(options: Options, directory: ResultDirectory) -> Options:
@@ -75,16 +117,16 @@ def _add_started_methods(options: Options, directory: ResultDirectory) -> Option
     return options
 
 
-def _load_training_inputs(options: Options) -> Inputs:
+def _load_training_inputs(options: Options, label_files: list[Path]) -> Inputs:
     """Validate the flags, and then read the model and the images."""
     if options.command == "adapt":
-        return load_inputs(options, needs_trained_model=True)
+        return load_inputs(options, True, label_files)
     objectives = [x for method in options.methods or () for x in parse_method(method)]
     if options.support_set or options.class_prior or any(x.needs_target for x in objectives):
         options.require_flags("target")
     # Any methods select the default model for gradient steps.
     methods = options.methods or _get_default_methods(options, CLASSIFICATION)
-    return load_inputs(dataclasses.replace(options, methods=methods), needs_trained_model=False)
+    return load_inputs(dataclasses.replace(options, methods=methods), False, label_files)
 
 
 def _create_fingerprint(options: Options, inputs: Inputs) -> checkpoints.Fingerprint:
@@ -97,27 +139,7 @@ def _create_fingerprint(options: Options, inputs: Inputs) -> checkpoints.Fingerp
     return json.loads(json.dumps(flags | hashes | {"classes": inputs.class_names}))
 
 
-def _publish_result(
-    options: Options,
-    result: Result,
-    directory: ResultDirectory,
-    fingerprint: checkpoints.Fingerprint,
-) -> None:
-    review_name = directory.select_review_name()
-    with directory.stage_result(result.to_metrics(), fingerprint, bool(options.target)) as staging:
-        write_result(options, result, staging, review_name)
-    if result.review_images and not options.support_set:
-        action, path = (
-            "check" if result.comparison.is_decided else "decide",
-            directory.path / review_name,
-        )
-        print(
-            f"To {action} the choice, fill in the labels in {path}, and repeat this command with "
-            f"--support_set={path}"
-        )
-
-
-def _compare_candidates(options: Options, inputs: Inputs, backup_dir: Path | None) -> Result:
+def _compare_candidates(options: Options, inputs: Inputs, backup_dir: Path | None) -> Comparison:
     default_steps = None if options.command == "adapt" else Recipe.steps
     methods = options.methods or _get_default_methods(options, inputs.task)
     if options.requests_gradient_steps and not options.target:
@@ -136,9 +158,11 @@ def _compare_candidates(options: Options, inputs: Inputs, backup_dir: Path | Non
         from_logits=options.from_logits,
         seed=options.seed,
         backup_dir=backup_dir,
-        verbose=get_verbosity(),
+        foundation_model=options.foundation_model,
+        min_accuracy=options.min_accuracy,
+        verbose=2 * options.verbose,
     )
-    return Result.from_comparison(inputs, run_pipeline(problem))
+    return run_pipeline(problem)
 
 
 def _get_default_methods(options: Options, task: str) -> tuple[str, ...]:

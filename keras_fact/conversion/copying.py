@@ -5,7 +5,7 @@ import dataclasses
 import keras
 import numpy as np
 
-from keras_fact.backend import keras_internals, to_numpy
+from keras_fact.backend import Shape, keras_internals, to_numpy
 from keras_fact.layers import domains
 from keras_fact.models import backbones, call_classifier, metadata, output_spec, unwrap_trainer
 from keras_fact.models.rebuilding import Replace, rebuild_model
@@ -42,6 +42,13 @@ def copy_with_metadata(model: keras.Model) -> keras.Model:
     result = rebuild_model(model, input_class=metadata.ImageInput)
     metadata.set_metadata(result, metadata.get_metadata(model))
     return result
+
+
+def wrap_model(model: keras.Model, shape: Shape, *layers: keras.layers.Layer) -> keras.Model:
+    """Return `model` behind an input of `shape` and `layers`, with the same metadata."""
+    wrapper = keras.Sequential([metadata.ImageInput(shape), *layers, model])
+    metadata.set_metadata(wrapper, metadata.get_metadata(model))
+    return wrapper
 
 
 def check_same_outputs(

@@ -26,8 +26,10 @@ _MODEL_PATTERNS = ("saved_model/*.pb", "saved_model/variables/*", f"saved_model/
 LabeledImages = tuple[np.ndarray, np.ndarray]
 
 
-def run_demo(output_directory: Path, steps: int = STEPS, seed: int = 0, verbose: int = 1) -> None:
-    """Train without and with adaptation, print both accuracies, and write `saved_model`."""
+def run_demo(
+    output_directory: Path, steps: int = STEPS, seed: int = 0, verbose: int = 0
+) -> dict[str, float]:
+    """Train without and with adaptation, write `saved_model`, and return the accuracies."""
     destination = output_directory / "saved_model"
     if not IS_TENSORFLOW:
         raise ValueError("The demo exports a SavedModel. Set KERAS_BACKEND=tensorflow.")
@@ -38,9 +40,7 @@ def run_demo(output_directory: Path, steps: int = STEPS, seed: int = 0, verbose:
         model, scores = _train_models(source, target, test, steps, seed, verbose)
         export_for_serving(fold(model), staging / destination.name)
         write_json(staging / destination.name / _SCORES_FILE, scores)
-    print(f"\nAccuracy on {len(test[1])} UCI digits that were held out from adaptation:")
-    print(*(f"  {name:<12}{accuracy:>7.1%}" for name, accuracy in scores.items()), sep="\n")
-    print(f"The adapted model is in {destination}")
+    return scores
 
 
 def _train_models(
@@ -61,7 +61,6 @@ def _train_models(
     scores, model = {name: accuracies[name] for name in result.models}, result.models["MEC"]
     # MEC allows for uneven classes, and so can merge part of one into another. The description of
     # the UCI data says that its digits are about equally frequent.
-    print("\nSelf-training with equal class proportions", flush=True)
     model = adapt(model, target, class_prior=np.ones(10), steps=steps // 6, verbose=verbose)
     scores["adapted"] = score_model(model, test).accuracy
     return model, scores

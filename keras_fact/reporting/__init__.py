@@ -1,1 +1,1 @@
-"""The HTML report, and its form for labeling images."""
+"""The public `Comparison`, and what it saves: models, the report, and the images to label."""

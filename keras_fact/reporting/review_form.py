@@ -5,13 +5,11 @@ import hashlib
 import io
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-import jinja2
 from PIL import Image
 
 from keras_fact.data.list_tables import escape_formula
-from keras_fact.reporting.encoding import encode_image
+from keras_fact.reporting.encoding import encode_image, render_template
 
 _IMAGE_SIZE, _EXAMPLE_SIZE, _MAX_EXAMPLE_COUNT = 512, 96, 3
 
@@ -48,14 +46,8 @@ def render_review_form(
             for name in class_names
         ],
     }
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    return environment.get_template("review_form.html").render(
-        batch=batch, digest=hashlib.sha256(json.dumps(batch).encode()).hexdigest()
-    )
+    digest = hashlib.sha256(json.dumps(batch).encode()).hexdigest()
+    return render_template("review_form.html", batch=batch, digest=digest)
 
 
 def _format_cell(text: str) -> str:

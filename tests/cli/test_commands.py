@@ -95,8 +95,8 @@ def test_an_interrupted_run_resumes_and_exports_an_accurate_model(tmp_path, monk
     assert metrics["histories"]["source only"]["step"] == list(range(16, 161, 16))
     tags, texts = parse_html(tmp_path / "out" / "report.html")
     assert {*CLASS_NAMES, metrics["reason"]} <= set(texts)
-    # 4 figures, 12 changed predictions and 20 images to label.
-    assert [attributes["src"][:5] for tag, attributes in tags if tag == "img"] == ["data:"] * 36
+    # The curves, and 12 changed predictions. The form's script adds its own images.
+    assert [x["src"][:5] for tag, x in tags if tag == "img" and "src" in x] == ["data:"] * 13
 
     files = sorted((tmp_path / "labelled").glob("*/*"))
     served = tf.saved_model.load("out/saved_model")

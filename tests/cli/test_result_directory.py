@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from keras_fact.backend import write_json
-from keras_fact.cli.result_directory import ResultDirectory
+from keras_fact.reporting.result_directory import ResultDirectory
 
 FINGERPRINT = {"steps": 8, "weights": "first"}
 
@@ -17,11 +17,11 @@ def run_stub(path, text="1", *, overwrite=False, is_review=False, may_reuse=Fals
         if directory.check_run(fingerprint, is_review, may_reuse):
             return True
         directory.run_resumably(lambda backup: (backup / "weights.h5").touch(), fingerprint)
-        review_name = directory.select_review_name()
         with directory.stage_result({"kept": text}, fingerprint, keep_checkpoints=True) as staging:
             (staging / "saved_model").mkdir()
-            for name in "model.keras", "report.html", "saved_model/saved_model.pb", review_name:
+            for name in "model.keras", "report.html", "saved_model/saved_model.pb", "review.csv":
                 (staging / name).write_text(text)
+            directory.archive_file("review.csv")
     return False
 
 
@@ -41,13 +41,13 @@ def test_versions_are_added_to_the_same_serving_directory(tmp_path):
     assert not any(tmp_path.glob("backup-*"))
 
 
-def test_an_edited_review_file_stays_and_a_new_one_gets_another_name(tmp_path):
+def test_an_edited_review_file_is_archived_before_it_is_replaced(tmp_path):
     run_stub(tmp_path, "1")
     (tmp_path / "review.csv").write_text("1;cat")
     run_stub(tmp_path, "2", overwrite=True)
     run_stub(tmp_path, "3", overwrite=True)
-    contents = {file.name: file.read_text() for file in tmp_path.glob("*.csv")}
-    assert contents == {"review.csv": "1;cat", "review-2.csv": "3"}
+    contents = {file.name: file.read_text() for file in tmp_path.rglob("*.csv")}
+    assert contents == {"review.csv": "3", "1.csv": "1;cat"}
 
 
 @pytest.mark.parametrize("name", ["model.keras", "report.html", "saved_model/saved_model.pb"])

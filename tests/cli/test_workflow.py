@@ -2,19 +2,22 @@
 
 import csv
 import json
+import shlex
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+from absl import flags
 from keras import layers
 
 from keras_fact.adaptation.network_fitter import NetworkFitter
 from keras_fact.cli import commands
-from keras_fact.cli.model_files import wrap_model
 from keras_fact.cli.options import Options
 from keras_fact.cli.sites import split_sites
+from keras_fact.conversion.copying import wrap_model
 from tests.helpers import get_trained_blob_classifier, needs_tensorflow, write_blob_images
+from tests.reporting.browser import launch_browser, open_page
 
 pytestmark = needs_tensorflow
 CLASS_NAMES = ["=1+1", "a", "b", "café"]
@@ -52,22 +55,32 @@ def test_the_review_loop_reuses_candidates_and_keeps_labels_and_text(monkeypatch
         run_command("adapt", ["=north"], ["out/review.csv"], **settings)
 
     # As a spreadsheet in a European locale saves it, with five rows left blank.
-    lines = [
-        f"{x['path']};{Path(x['path']).parent.name * (i >= 5)};{x['review_weight']},0"
-        for i, x in enumerate(rows)
-    ]
-    text = "\r\n".join(["path;label;review_weight", *lines]).replace(";=", ";'=").encode("cp1252")
+    lines = [f"{x['path']};{Path(x['path']).parent.name * (i >= 5)}" for i, x in enumerate(rows)]
+    text = "\r\n".join(["path;label", *lines]).replace(";=", ";'=").encode("cp1252")
     Path("out/review.csv").write_bytes(text)
-    support_sets, train = [], NetworkFitter._train
-    monkeypatch.setattr(
-        NetworkFitter, "_train", lambda *args: support_sets.append(args[2]) or train(*args)
-    )
-    run_command("adapt", ["=north"], ["out/review.csv"], **settings)
-    assert None not in support_sets
+    monkeypatch.delattr(NetworkFitter, "_train")
+    run_command("adapt", ["=north"], ["out/review.csv"], review_count=10, **settings)
     assert "15 labels" in json.loads(Path("out/metrics.json").read_text())["reason"]
-    assert Path("out/review.csv").read_bytes() == text
-    assert sorted(x.parent.name for x in Path("out/serving").rglob("saved_model.pb")) == ["1", "2"]
-    assert [path.name for path in Path("out").glob("*.csv")] == ["review.csv"]
+    assert Path("out/reviews/1.csv").read_bytes() == text
+
+    # The second batch is labeled in the report, with the keyboard.
+    second = [row["path"] for row in read_csv("out/review.csv")]
+    with launch_browser() as browser, open_page(browser, Path("out/report.html"), 400) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        page.locator("#review-form").focus()
+        for path in second:
+            page.keyboard.press(str(CLASS_NAMES.index(Path(path).parent.name) + 1))
+        with page.expect_download() as download:
+            page.keyboard.press("s")
+        download.value.save_as("downloaded.csv")
+    run_command("adapt", ["=north"], ["downloaded.csv"], **settings)
+    metrics, third = json.loads(Path("out/metrics.json").read_text()), read_csv("out/review.csv")
+    assert [x["label_count"] for x in metrics["rounds"]] == [15, 25]
+    assert metrics["verdict"] == "deploy"
+    assert len({*second, *(row["path"] for row in rows + third)}) == 50
+    labels = {x["path"]: x["label"].lstrip("'") for x in read_csv("out/labels.csv") if x["label"]}
+    assert labels == {x: Path(x).parent.name for x in [*second, *(y["path"] for y in rows[5:])]}
+    assert {x.parent.name for x in Path("out/serving").rglob("saved_model.pb")} == set("123")
 
     run_command("predict", ["=north"], model="out/model.keras", class_names=None)
     predictions = {row["path"]: row for row in read_csv("predictions.csv")}
@@ -75,12 +88,13 @@ def test_the_review_loop_reuses_candidates_and_keeps_labels_and_text(monkeypatch
     expected = [Path(path).parent.name.replace("=", "'=") for path in predictions]
     assert [row["prediction"] for row in predictions.values()] == expected
 
-    run_command(
-        "check", ["=north"], ["out/review.csv"], source=["source"], output="out", labelled=False
-    )
+    settings = {"source": ["source"], "output": "out", "labelled": False, "exit_code": True}
+    with pytest.raises(SystemExit, match="3"):
+        run_command("check", ["=north"], ["out/labels.csv"], **settings)
     check = json.loads(Path("out/check.json").read_text())
     assert (
-        check["p_value"] < 0.05
+        check["verdict"] == "not good enough"
+        and check["p_value"] < 0.05
         and check["source_accuracy"] > 0.95 > check["target_accuracy"]["high"]
     )
 
@@ -142,3 +156,12 @@ def test_overwrite_does_not_replace_an_edited_file(command, output, file):
     with pytest.raises(FileExistsError, match="was edited"):
         run_command(command, ["source"], output=output, overwrite=True)
     assert Path(file).read_bytes() == content
+
+
+def test_a_printed_command_has_the_same_options():
+    settings = {"class_names": ["a,b", "it's"], "labelled": False, "scale": 0.5, "steps": 0}
+    options = Options("adapt", ["x", "y z"], **settings)
+    flags.FLAGS(shlex.split(options.format_command()))
+    parsed = Options.from_flags("adapt")
+    flags.FLAGS.unparse_flags()
+    assert parsed == options

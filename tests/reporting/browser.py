@@ -36,6 +36,6 @@ def open_page(browser, path, width=1200):
         page = context.new_page()
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.on("console", lambda entry: entry.type == "error" and errors.append(entry.text))
-        page.goto(path.as_uri())
+        page.goto(path.absolute().as_uri())
         yield page
     assert errors == []

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_fact.cli.spreadsheets import write_csv
 from keras_fact.data import from_list_file
 from keras_fact.reporting.encoding import encode_image
 from keras_fact.reporting.review_form import render_review_form
+from keras_fact.reporting.spreadsheets import write_csv
 from tests.reporting.browser import launch_browser, open_page
 
 HOST_PAGE = """<!DOCTYPE html><html lang="en"><meta charset="utf-8">

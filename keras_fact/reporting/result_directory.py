@@ -10,8 +10,9 @@ from typing import Any
 from keras_fact.adaptation.checkpoints import Fingerprint, StaleBackupError, validate_fingerprint
 from keras_fact.backend import read_json, write_atomically, write_json
 from keras_fact.backend.output_directory import OutputDirectory
+from keras_fact.backend.progress import LOGGER
 
-METRICS_FILE, REVIEW_FILE = "metrics.json", "review.csv"
+METRICS_FILE, REVIEW_FILE, LABELS_FILE = "metrics.json", "review.csv", "labels.csv"
 _MODEL_PATTERNS = (
     "model.keras",
     "saved_model/saved_model.pb",
@@ -80,7 +81,7 @@ class ResultDirectory(OutputDirectory):
         try:
             validate_fingerprint(recorded, fingerprint, self.path)
             if recorded:
-                print(f"Resuming the run in {self.path}")
+                LOGGER.info("Resuming the run in %s", self.path)
             write_json(self._unfinished / _RUN_FILE, recorded or fingerprint)
             return train(self._unfinished)
         except StaleBackupError:
@@ -89,10 +90,18 @@ class ResultDirectory(OutputDirectory):
         shutil.rmtree(self._unfinished)
         return self.run_resumably(train, fingerprint)
 
-    def select_review_name(self) -> str:
-        """Return `review.csv` or, if that may have been edited, a numbered name."""
-        numbered = (f"review-{index}.csv" for index in itertools.count(2))
-        return next(filter(self.is_replaceable, itertools.chain([REVIEW_FILE], numbered)))
+    def list_label_files(self) -> list[Path]:
+        """Return the labels of earlier rounds, and a `review.csv` that the user has edited."""
+        names = [LABELS_FILE, *([] if self.is_replaceable(REVIEW_FILE) else [REVIEW_FILE])]
+        return [self.path / name for name in names if (self.path / name).exists()]
+
+    def archive_file(self, name: str, only_if_edited: bool = True) -> None:
+        """Copy the file `name` to the next number in `reviews/`, and allow its replacement."""
+        if (self.path / name).exists() and not (only_if_edited and self.is_replaceable(name)):
+            paths = (self.path / "reviews" / f"{index}.csv" for index in itertools.count(1))
+            with write_atomically(next(itertools.filterfalse(Path.exists, paths))) as copy:
+                shutil.copyfile(self.path / name, copy)
+            self.record_checksum(name)
 
     @contextlib.contextmanager
     def stage_result(
@@ -102,7 +111,7 @@ class ResultDirectory(OutputDirectory):
 
         A `saved_model/` among them is also added to `serving/`, as its highest version.
         """
-        with self.stage_files(_RESULT_PATTERNS, last=METRICS_FILE) as staging:
+        with self.stage_files((*_RESULT_PATTERNS, REVIEW_FILE), last=METRICS_FILE) as staging:
             yield staging
             names = [*sorted(file.name for file in staging.iterdir()), METRICS_FILE]
             if "saved_model" in names:
@@ -114,7 +123,6 @@ class ResultDirectory(OutputDirectory):
         if keep_checkpoints and self._unfinished.exists():
             self._unfinished.rename(self._checkpoints)
         shutil.rmtree(self._unfinished, ignore_errors=True)
-        print(f"Wrote {', '.join(names)} in {self.path}")
 
     def _add_serving_version(self, saved_model: Path) -> str:
         # A server watches the inode of `serving/`, and loads the highest number that appears in it.
