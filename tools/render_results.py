@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from tools.records import RESULTS_PATH, Record, read_records
-from tools.rendering import accuracy, evaluation, headlines, label_shift, papers, speed
+from tools.rendering import accuracy, evaluation, label_shift, papers, sites, speed
 from tools.rendering.markdown import describe_conditions, group_records
 
 PAGE_PATHS = [
@@ -26,17 +26,13 @@ RENDERERS: dict[str, tuple[str, Callable[[Sequence[Record]], str]]] = {
     "dwt-digits": ("dwt-digits", accuracy.render_pairs),
     "fact-digits": ("fact-digits", accuracy.render_left_out),
     "fact-pacs": ("fact-pacs", accuracy.render_left_out),
-    "label-shift-tuning": ("label-shift", partial(label_shift.render_summary, is_held_out=False)),
-    "label-shift-held-out": ("label-shift", partial(label_shift.render_summary, is_held_out=True)),
-    "label-shift-whole": ("label-shift", label_shift.render_whole_targets),
-    "frozen-pacs": ("frozen-pacs", accuracy.render_single_and_other_sources),
-    "student": ("student", accuracy.render_pairs),
-    "frozen-shift-tuning": ("frozen-shift", partial(label_shift.render_summary, is_held_out=False)),
-    "frozen-shift-held-out": (
-        "frozen-shift",
-        partial(label_shift.render_summary, is_held_out=True),
-    ),
-    "frozen-estimates": ("frozen-shift", evaluation.render_estimates),
+    "sites": ("sites", sites.render_gains),
+    "sites-baselines": ("sites", sites.render_baselines),
+    "sites-plain": ("sites", partial(sites.render_pairs, metric=1)),
+    "sites-verdicts": ("sites", sites.render_verdicts),
+    "labeled-fit": ("labeled-fit", accuracy.render_pairs),
+    "label-shift": ("label-shift", label_shift.render_summary),
+    "frozen-shift": ("frozen-shift", label_shift.render_summary),
     "estimates": ("label-shift", evaluation.render_estimates),
     "guard": ("guard", label_shift.render_guard),
     "shift": ("shift", evaluation.render_shift),
@@ -53,13 +49,22 @@ RENDERERS: dict[str, tuple[str, Callable[[Sequence[Record]], str]]] = {
 }
 # These take the records of all tables.
 SUMMARIES = {
-    "headlines": headlines.render_headlines,
-    "fact-gain": headlines.render_fact_gain,
+    "headlines": sites.render_headlines,
     "claims": papers.render_claims,
 }
 # Records that differ in these go into separate tables, so that no mean mixes them.
 _CONDITION_FIELDS = ("version", "backend", "image_size")
-_RUN_FIELDS = ("table", "task", "scenario", "method", "case", "seed")
+_RUN_FIELDS = (
+    "table",
+    "task",
+    "scenario",
+    "method",
+    "case",
+    "seed",
+    "model",
+    "draw",
+    "label_count",
+)
 _BLOCK = re.compile(r"<!--(?!end-->)([\w-]+)-->\n.*?<!--end-->", re.DOTALL)
 
 

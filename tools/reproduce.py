@@ -37,7 +37,7 @@ def main(argv: list[str]) -> None:
     from tools.tables.runs import RunConfig
 
     keras.config.set_dtype_policy(POLICY.value)
-    generate_runs = pkgutil.resolve_name(f"tools.tables.{TABLES[table]}")
+    generate_runs = pkgutil.resolve_name(f"tools.{TABLES[table]}")
     common_fields = {"policy": POLICY.value} | environment.describe_environment()
     data_dir = Path(DATA_DIR.value or ".")
     for seed in map(int, SEEDS.value):

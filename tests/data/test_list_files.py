@@ -4,8 +4,8 @@ import unicodedata
 import pytest
 
 import keras_fact as kf
-from keras_fact.cli.spreadsheets import write_csv
 from keras_fact.data.image_dataset import get_image_dataset
+from keras_fact.reporting.spreadsheets import write_csv
 from tests.helpers import needs_tensorflow, read_label_names, read_labels, write_images
 
 pytestmark = needs_tensorflow

@@ -55,24 +55,15 @@ def test_runs_under_other_conditions_are_neither_replaced_nor_averaged(field, va
     assert means == ["|mean|**61.0**|", "|mean|**80.0**|"]
 
 
-def test_fact_is_compared_with_source_only_of_the_same_version_domain_and_seed():
-    runs = [
-        ("1", "source only", "photo", 0, 10),
-        ("1", "FACT", "photo", 0, 20),
-        ("2", "source only", "photo", 0, 90),
-        ("2", "FACT", "photo", 0, 88),
-        ("2", "FACT", "photo", 1, 30),
-        ("2", "source only", "sketch", 0, 50),
-        ("2", "FACT", "sketch", 0, 56),
-        ("3", "FACT", "sketch", 0, 99),
-    ]
+def test_sites_are_compared_with_the_manual_method_that_is_best_on_average():
+    runs = [("a to b", 80, [70, 40]), ("b to a", 60, [30, 50])]
     results = [
-        create_record(method, seed, x, 1, "left-out-pacs", task)
-        | {"version": version, "steps": 120}
-        for version, method, task, seed, x in runs
+        {"table": "sites", "model": "net", "data": "cells", "task": task, "label_count": 20}
+        | {"is_set_aside": False, "recommended": "x", "candidates": {"y": [0, 0], "x": [ours, 0]}}
+        | {"by_hand": {"first": [manual[0], 0], "second": [manual[1], 0]}}
+        for task, ours, manual in runs
     ]
-    expected = "from 70.0 to 72.0 (2 runs, from -2.0 to +6.0 points, version 2)"
-    assert expected in " ".join(render_lines("fact-gain", results))
+    assert "|net|cells|70 / 50|" in render_lines("sites", results)
 
 
 def test_claim_weights_its_domains_equally_and_needs_all_of_them():
@@ -104,10 +95,11 @@ def test_speed_tables_derive_their_ratios():
     assert "|Trainer, ms|4|5|1.25|" in render_lines("steps", [baseline, overhead])
 
 
-def test_label_shift_summary_counts_losses_and_the_kept_fraction_of_the_best_gain():
+def test_label_shift_summary_counts_the_losses():
     scenarios = [("all classes", 6, 8), ("half", -3, 0), ("three", -6, 2), ("long tail", 12, 10)]
     results = [
-        {"table": "label-shift", "scenario": mix, "is_held_out": False, "gains": {"adapt": gains}}
+        {"table": "label-shift", "task": "usps to mnist", "scenario": mix, "is_held_out": False}
+        | {"gains": {"adapt": gains}}
         for mix, *gains in scenarios
     ]
-    assert "|`adapt`|4|2.2|75%|25%|2|1|-6.0|" in render_lines("label-shift-tuning", results)
+    assert "|Tuning digits|`adapt`|4|2.2|5.0|2|1|-6.0|" in render_lines("label-shift", results)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from keras_fact.selection import Assumption, Predictions
-from tools.suite import fitting, saved_runs, scenarios
+from tools.suite import saved_runs, scenarios
 
 
 def test_a_third_of_the_pairs_are_held_out_of_over_60_scenarios():
@@ -32,18 +32,10 @@ def test_drawn_rows_follow_their_mix(mix, class_count, largest_proportion):
     )
 
 
-def test_a_saved_run_keeps_its_candidates_and_scores_without_the_labeled_rows(tmp_path):
+def test_a_saved_run_keeps_its_candidates_and_scores(tmp_path):
     predictions = Predictions(Assumption.NONE, np.eye(4), np.eye(4), np.zeros((4, 2), int))
     run = saved_runs.SavedRun(np.array([0, 1, 0, 0]), {"unchanged": np.arange(4)}, [predictions])
     saved_runs.save_run(tmp_path / "run.npz", run)
     loaded = saved_runs.load_run(tmp_path / "run.npz")
     np.testing.assert_equal(loaded, run)
-    assert loaded.compute_accuracies(np.array([2, 3])).tolist() == [100]
-
-
-def test_the_fitted_boundary_lies_beyond_the_losses():
-    evidence = np.linspace(0, 1, 200)[:, None]
-    gains = 5 * np.sign(evidence[:, 0] - 0.5 + 0.1 * (-1) ** np.arange(200))
-    bias, weight = fitting.fit_gain_classifier(evidence, gains)
-    assert weight > 0
-    assert 0.57 < -bias / weight < 0.75
+    assert loaded.compute_accuracies().tolist() == [50]

@@ -40,7 +40,7 @@ def pacs_dir(tmp_path):
 
 @pytest.mark.parametrize("table", TABLES)
 def test_each_run_of_a_table_has_its_own_settings(table, tmp_path):
-    generate_runs = pkgutil.resolve_name(f"tools.tables.{TABLES[table]}")
+    generate_runs = pkgutil.resolve_name(f"tools.{TABLES[table]}")
     settings = [x for x, _ in generate_runs(RunConfig(tmp_path, seed=0, steps=1))]
     assert len({tuple(x.items()) for x in settings}) == len(settings) > 1
 

@@ -22,16 +22,8 @@ def render_pairs(records: Sequence[Record], metric: str = "accuracy") -> str:
     return format_table(*_create_grid(records, "Task", format_cell))
 
 
-def render_single_and_other_sources(records: Sequence[Record]) -> str:
-    groups = {"One source": False, "Three sources": True}
-    return "\n\n".join(
-        render_left_out([x for x in records if x["task"].startswith("others") == is_pooled], title)
-        for title, is_pooled in groups.items()
-    )
-
-
-def render_left_out(records: Sequence[Record], title: str = "Left out") -> str:
-    header, rows = _create_grid(records, title, format_scores)
+def render_left_out(records: Sequence[Record]) -> str:
+    header, rows = _create_grid(records, "Left out", format_scores)
     # A mean over some of the domains would not be comparable with the other columns.
     means = [
         f"**{mean(run['accuracy'] for run in runs):.1f}**"

@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from statistics import mean
 
 from tools.records import Record
-from tools.rendering.markdown import MISSING, format_table
-
-_METHODS = "without labels", "thresholded confidence", "20 labels"
+from tools.rendering.markdown import format_table, group_records
 
 
 def render_estimates(records: Sequence[Record]) -> str:
     rows = []
-    for is_held_out in False, True:
-        for method in _METHODS:
-            selected = [x for x in records if x["is_held_out"] == is_held_out]
-            if scores := [x["estimates"][method] for x in selected if method in x["estimates"]]:
-                cells = [f"{mean(column):.1f}" for column in zip(*scores, strict=True)]
-                title = f"{'Held out' if is_held_out else 'Tuning'}, {method}"
-                rows.append([title, str(len(scores)), *cells, *[MISSING] * (3 - len(cells))])
-    return format_table(["Estimate", "Scenarios", "Mean error", "Coverage", "Mean width"], rows)
+    for is_held_out, runs in group_records(records, "is_held_out").items():
+        scores = [
+            (abs(value - run["accuracy"]), 100 * (low <= run["accuracy"] <= high), high - low)
+            for run in runs
+            for value, low, high in [run["estimate"]]
+        ]
+        cells = (f"{mean(column):.1f}" for column in zip(*scores, strict=True))
+        rows.append(["Held out" if is_held_out else "Tuning", str(len(scores)), *cells])
+    return format_table(["Pairs", "Scenarios", "Mean error", "Coverage", "Mean width"], rows)
 
 
 def render_shift(records: Sequence[Record]) -> str:

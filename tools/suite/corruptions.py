@@ -1,6 +1,5 @@
 """Faults of a camera, applied to uint8 images of about 16 px. Each returns floats."""
 
-import io
 from collections.abc import Callable
 
 import numpy as np
@@ -27,25 +26,11 @@ def _blur(images: np.ndarray) -> np.ndarray:
     return 0.8 * windows.mean(axis=(-2, -1))
 
 
-def _add_impulses(images: np.ndarray) -> np.ndarray:
-    draws = _create_rng().random(images.shape)
-    return np.where(draws < 0.01, 0, np.where(draws > 0.99, 255, images))
-
-
-def _compress(image: Image.Image) -> Image.Image:
-    image.save(file := io.BytesIO(), "jpeg", quality=20)
-    return Image.open(file)
-
-
 CORRUPTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "dim": _dim,
     "blurred": _blur,
     "noisy": lambda x: x + _create_rng().normal(0, 15, x.shape),
-    "speckled": _add_impulses,
     "overexposed": lambda x: 1.6 * x + 20,
     "foggy": lambda x: 255 - (255 - x) * np.linspace(0.3, 0.9, x.shape[1])[:, None, None],
-    "posterized": lambda x: x // 48 * 48.0,
-    "smeared": lambda x: np.mean([np.roll(x, shift, axis=2) for shift in (-1, 0, 1)], axis=0),
-    "compressed": lambda x: _map_images(_compress, x),
     "rotated": lambda x: _map_images(lambda image: image.rotate(15, Image.Resampling.BILINEAR), x),
 }

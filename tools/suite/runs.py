@@ -1,6 +1,5 @@
 """The runs of one scenario, through the library's own entry points."""
 
-import functools
 from pathlib import Path
 
 import keras
@@ -9,11 +8,9 @@ import numpy as np
 from keras_fact.adaptation.pipeline import generate_candidates
 from keras_fact.adaptation.problem import create_problem
 from keras_fact.adaptation.tasks.classification import Classification
-from keras_fact.models import OutputSpec
-from keras_fact.scoring.metrics import predict_probabilities
 from tools.suite import source_models
 from tools.suite.saved_runs import SavedRun
-from tools.suite.scenarios import NO_SHIFT, PRETRAINED, Scenario, load_scenario
+from tools.suite.scenarios import Scenario, load_scenario
 
 STEPS = 256
 
@@ -47,16 +44,3 @@ def execute_run(name: str, scenario: Scenario, data_dir: Path, cache_dir: Path) 
         for name, x in models.items()
     }
     return SavedRun(labels[order], classes, candidates)
-
-
-@functools.cache
-def predict_validation(
-    source: str, data_dir: Path, cache_dir: Path
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Return a small network's probabilities and labels, on source images that it never saw."""
-    if source == PRETRAINED:
-        return None
-    data = load_scenario(Scenario(source, source, NO_SHIFT, seed=1), data_dir, cache_dir)
-    assert data.source
-    model = source_models.load_source_model(source, data.source, cache_dir, 0)
-    return predict_probabilities(model, data.test[0], OutputSpec.from_model(model)), data.test[1]

@@ -1,4 +1,4 @@
-"""The predictions of each run, on disk. Choices are fitted and scored from these alone."""
+"""The predictions of each run, on disk. Choices are scored from these alone."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,12 +24,9 @@ class SavedRun(NamedTuple):
     classes: dict[str, np.ndarray]
     candidates: list[Predictions]
 
-    def compute_accuracies(self, excluded_rows: np.ndarray | None = None) -> np.ndarray:
+    def compute_accuracies(self) -> np.ndarray:
         """Return each model's accuracy, in percent."""
-        is_correct = np.stack(list(self.classes.values())) == self.labels
-        return 100 * np.delete(is_correct, [] if excluded_rows is None else excluded_rows, 1).mean(
-            1
-        )
+        return 100 * np.mean(np.stack(list(self.classes.values())) == self.labels, axis=1)
 
 
 def get_path(directory: Path, run: str, scenario: Scenario) -> Path:

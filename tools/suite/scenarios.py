@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tools.datasets import LabeledImages
-from tools.suite.corruptions import CORRUPTIONS
 from tools.suite.domains import load_domain
 
 # A ResNet-18 that was fine-tuned on the other PACS domains. It is too slow for most runs.
@@ -44,8 +43,6 @@ HELD_OUT_PAIRS = (
 )
 WHOLE_TARGET, SMALL_TARGET, NO_SHIFT = "all classes", "50 images", "no shift"
 MIXES = (WHOLE_TARGET, "half", "three", "90% one", "long tail", SMALL_TARGET, NO_SHIFT)
-# Whole targets with each other corruption, which only test the estimates. The last is held out.
-CORRUPTED, _CORRUPTED_SOURCES = "corrupted", ("svhn", "cifar9", "stl9")
 _ERASABLE_TASK_MIXES = (WHOLE_TARGET, "half", "long tail")
 _TARGET_SIZE, SMALL_TARGET_SIZE, _LONG_TAIL_RATIO = 1024, 50, 30
 # The source model never sees this fraction of its domain.
@@ -62,8 +59,6 @@ class Scenario(NamedTuple):
 
     @property
     def is_held_out(self) -> bool:
-        if self.mix == CORRUPTED:
-            return self.source == _CORRUPTED_SOURCES[-1]
         return (self.source, self.target) in HELD_OUT_PAIRS
 
 
@@ -85,9 +80,6 @@ def generate_scenarios(seed: int) -> Iterator[Scenario]:
         mixes = (WHOLE_TARGET,) if source == PRETRAINED else mixes
         sources.add(source)
         yield from (Scenario(source, target, mix, seed) for mix in mixes)
-    for source in _CORRUPTED_SOURCES:
-        targets = (f"{source} {name}" for name in list(CORRUPTIONS)[2:])
-        yield from (Scenario(source, target, CORRUPTED, seed) for target in targets)
 
 
 def load_scenario(scenario: Scenario, data_dir: Path, cache_dir: Path) -> ScenarioData:

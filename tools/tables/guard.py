@@ -51,7 +51,7 @@ def generate_runs(config: RunConfig) -> Runs:
 
     ordered = sorted(scenarios.generate_scenarios(config.seed), key=lambda x: x.source)
     for scenario, guard in itertools.product(ordered, (True, False)):
-        if scenario.source != scenarios.PRETRAINED and scenario.mix != scenarios.CORRUPTED:
+        if scenario.source != scenarios.PRETRAINED:
             settings = {
                 "task": f"{scenario.source} to {scenario.target}",
                 "scenario": scenario.mix,
