@@ -69,21 +69,29 @@ FLAGS: list[flags.FlagHolder[Any]] = [
     ),
     flags.DEFINE_bool("verbose", False, "Whether to show the logs of TensorFlow and of each step."),
     flags.DEFINE_enum("task", None, TASKS, "By default, that of the model, or else of --source."),
-    flags.DEFINE_string("image_size", None, "As in 112 or 96x128. By default, the model's."),
-    flags.DEFINE_integer("steps", None, "Training steps for each model.", lower_bound=0),
+    flags.DEFINE_string(
+        "image_size",
+        None,
+        "As in 112 or 96x128. By default, the model's; 224 for a preset; 32 for `small`.",
+    ),
+    flags.DEFINE_integer("steps", None, "The most training steps for each model.", lower_bound=0),
     flags.DEFINE_integer(
         "batch_size", None, "Labeled images per step: 32, or 8 crops.", lower_bound=2
     ),
     flags.DEFINE_float("learning_rate", None, "Adam's initial learning rate.", lower_bound=0),
     flags.DEFINE_list("methods", None, "Methods to train too, as in MEC,FACT+MEC,DANN."),
-    flags.DEFINE_list("class_names", None, "The model's classes, in the order of its outputs."),
+    flags.DEFINE_list(
+        "class_names", None, "The model's classes in output order. By default, stored or sorted."
+    ),
     flags.DEFINE_list("scale", None, "The factor from 0-255 to a .keras model's inputs: 1/255."),
     flags.DEFINE_list("offset", None, "Added after --scale. Either may have a value per channel."),
     flags.DEFINE_integer("bit_depth", None, "The significant bits of 16-bit image files."),
     flags.DEFINE_bool("from_logits", None, "Whether a .keras model returns logits."),
-    flags.DEFINE_string("root", None, "The directory where the paths in list files start."),
+    flags.DEFINE_string(
+        "root", None, "Where the paths in a list file start. By default, beside it."
+    ),
     flags.DEFINE_bool("labelled", True, "Whether the subdirectories of --target are classes."),
-    flags.DEFINE_bool("overwrite", False, "Whether to replace a result that is in --output."),
+    flags.DEFINE_bool("overwrite", False, "Whether to replace an unedited result in --output."),
     flags.DEFINE_integer("seed", 0, "The random seed.", lower_bound=0, upper_bound=2**31 - 1),
 ]
 

@@ -3,7 +3,6 @@
 import inspect
 import re
 import shlex
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -13,15 +12,14 @@ from keras import layers
 from PIL import Image
 
 from keras_fact.cli import commands
-from keras_fact.data.image_dataset import get_image_dataset
 from tests.helpers import ROOT, create_blobs, needs_tensorflow
 from tools import api_reference
 
 pytestmark = needs_tensorflow
 # In reading order, in which the code blocks also run.
 ORDER = """
-    evaluating training choosing frozen tasks serving command-line data devices limits papers
-    results api
+    tutorial evaluating training choosing frozen tasks serving command-line data devices limits
+    papers results api
 """.split()  # noqa: SIM905
 PAGES = {
     page: page.read_text()
@@ -51,22 +49,19 @@ def test_the_python_blocks_run_in_order(tmp_path, monkeypatch):
     (tmp_path / "photos.csv").write_text("".join(lines))
     stack = [layers.Conv2D(4, 4, 4), layers.BatchNormalization(), layers.Flatten()]
     model = keras.Sequential([keras.Input((8, 8, 3)), *stack, layers.Dense(4, "softmax")])
-
-    def label_images(indices):
-        dataset = get_image_dataset(names["target"])
-        images, paths = dataset.images, dataset.image_paths
-        return images[indices], labels[[int(Path(paths[index]).stem) for index in indices]]
-
+    reviewed = (f"cartoons/{index}.png,{labels[index]}\n" for index in range(8))
+    (tmp_path / "review.csv").write_text("".join(["path,label\n", *reviewed]))
+    model.compile("adam", "sparse_categorical_crossentropy")
+    model.fit(np.repeat(50 * blobs + 80, 3, axis=-1), labels, 8, epochs=40, verbose=0)
     names = {
-        "label_images": label_images,
         "other_target": np.uint8(np.clip(30 * blobs + 120, 0, 255)).repeat(3, axis=-1),
         "keras": keras,
         "model": model,
-        "class_names": list("abcd"),
+        "class_names": list("0123"),
     }
     for block in get_code_blocks("python"):
         exec(block, names)
-    written = "serving/1/saved_model.pb", "serving/2/saved_model.pb", "best.keras", "mixes.png"
+    written = "serving/1/saved_model.pb", "result/labels.csv", "best.keras", "mixes.png"
     assert all((tmp_path / name).exists() for name in written)
 
 
@@ -93,5 +88,12 @@ def test_public_docstrings_have_arguments_results_and_an_example(name):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_link_targets_exist(page):
     for path, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", PAGES[page]):
-        text = (page.parent / path).read_text().lower().replace(" ", "-")
-        assert not heading or f"#-{heading}\n" in text
+        target = page.parent / path
+        assert target.exists()
+        assert not heading or f"#-{heading}\n" in target.read_text().lower().replace(" ", "-")
+
+
+def test_the_manual_has_under_8000_words():
+    excluded = api_reference.PAGE, ROOT / "CONTRIBUTING.md"
+    texts = (text for page, text in PAGES.items() if page not in excluded)
+    assert len(" ".join(texts).split()) < 8000

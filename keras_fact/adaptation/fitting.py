@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from keras_fact.adaptation.candidate import Candidate
 from keras_fact.adaptation.problem import Problem
-from keras_fact.backend import progress
 from keras_fact.objectives import Objective
 
 
@@ -16,9 +15,10 @@ def fit_objectives(
     `run_index` names the run's checkpoints.
     """
     task = problem.task
-    progress.start_stage(f"Training: {name}", problem.recipe.steps)
     target = task.create_target_rows() if objectives and task.target is not None else None
     directory = problem.backup_dir and problem.backup_dir / task.name_backup(run_index)
     recipe = task.configure_recipe(problem.recipe, problem.is_trained)
-    network, history = recipe.train(problem.model, task.source, target, objectives, directory)
+    network, history = recipe.train(
+        problem.model, task.source, target, objectives, directory, name=name
+    )
     return Candidate(name, network, history=history)

@@ -55,11 +55,12 @@ def run_pipeline(
 
     def create_row(candidate: Candidate) -> dict[str, Any]:
         name = candidate.name
-        row: dict[str, Any] = {"method": name, **task.describe_candidate(candidate, candidates)}
+        row: dict[str, Any] = {"method": name}
         if estimates:
             row["estimated_accuracy"] = estimates[name].value if name in estimates else None
         if task.support:
             row |= task.describe_support_score(candidate)
+        row |= task.describe_candidate(candidate, candidates)
         if problem.test is not None:
             row |= task.score_model(task.get_model(candidate), problem.test, exclude_support=True)
         return row

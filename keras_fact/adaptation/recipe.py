@@ -56,10 +56,12 @@ class Recipe:
         backup_dir: Path | None = None,
         *,
         support_set: Any = None,
+        name: str | None = None,
     ) -> tuple[keras.Model, checkpoints.History]:
         """Return a trained copy of `model`, and its logs. With no `method`, `target` is not used.
 
         With `backup_dir`, an interrupted run resumes, and a finished one is only loaded.
+        With a `name`, the run is a stage of its own in the log.
         """
         keras.utils.set_random_seed(self.seed)
         original, target = inspection.get_classifier(model, "compare"), target if method else None
@@ -86,6 +88,9 @@ class Recipe:
         trainer.build(keras.tree.flatten(sampler.empty_batch)[0].shape)
         steps_per_epoch = min(max(self.steps // 10, 10), 200, self.steps)
         state = checkpoints.ProgressCallback(self.steps, backup_dir)
+        finished_steps = state.restore(trainer)
+        if name and finished_steps < self.steps:
+            progress.start_stage(f"Training: {name}", self.steps - finished_steps)
         with precision.training_precision_scope(classifier):
             trainer.fit(
                 # On TensorFlow, a generator's batches have an unknown size, which is slower.
@@ -94,7 +99,7 @@ class Recipe:
                 else sampler.iterate_forever(),
                 steps_per_epoch=steps_per_epoch,
                 epochs=math.ceil(self.steps / steps_per_epoch),
-                initial_epoch=math.ceil(state.restore(trainer) / steps_per_epoch),
+                initial_epoch=math.ceil(finished_steps / steps_per_epoch),
                 callbacks=[state, *self.create_callbacks()],
                 verbose=self.verbose,
             )

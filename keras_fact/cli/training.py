@@ -87,7 +87,10 @@ def _list_label_files(options: Options, directory: ResultDirectory) -> list[Path
 
 def _format_table(result: Comparison) -> str:
     """Return the candidates, without the columns that only the report explains."""
-    rows = [{k: v for k, v in row.items() if not k.startswith("target_")} for row in result.rows]
+    rows = [
+        {k: v for k, v in row.items() if not k.startswith(("target_", "support_accuracy"))}
+        for row in result.rows
+    ]
     return tables.format_table(rows)
 
 

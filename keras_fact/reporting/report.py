@@ -86,16 +86,15 @@ def _create_class_rows(comparison: Comparison, task: Classification) -> tables.R
     }
     rows: list[dict[str, Any]] = [{"class": name} for name in list_class_names(task)]
     for index, row in enumerate(rows):
-        if task.source_prior is not None:
-            row["source_share"] = float(task.source_prior[index])
-        row |= {
-            f"{k}_share": float(task.predict(x).class_prior[index]) for k, x in compared.items()
-        }
         if task.support:
             row["labels"] = int((is_own := task.support.labels == index).sum())
             for name, candidate in compared.items():
                 scores = task.score_examples(candidate)[is_own]
                 row[f"{name}_accuracy"] = float(scores.mean()) if len(scores) else None
+        if task.source_prior is not None:
+            row["source_share"] = float(task.source_prior[index])
+        for name, candidate in compared.items():
+            row[f"{name}_share"] = float(task.predict(candidate).class_prior[index])
     return rows
 
 
@@ -106,7 +105,8 @@ def _count_confusions(comparison: Comparison, task: Classification) -> list[list
     counts = confusion_matrix(task.support.labels, predicted, labels=range(len(names)))
     uses = counts.sum(axis=0) + counts.sum(axis=1) - np.diag(counts)
     shown = [i for i in sorted(np.argsort(np.diag(counts) - uses)[:_MAX_CONFUSION_SIZE]) if uses[i]]
-    return [["", *(names[i] for i in shown)], *([names[i], *counts[i, shown]] for i in shown)]
+    rows = ([names[i], *(count or "" for count in counts[i, shown])] for i in shown)
+    return [["", *(names[i] for i in shown)], *rows]
 
 
 def _list_changes(

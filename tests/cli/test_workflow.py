@@ -58,7 +58,7 @@ def test_the_review_loop_reuses_candidates_and_keeps_labels_and_text(monkeypatch
     lines = [f"{x['path']};{Path(x['path']).parent.name * (i >= 5)}" for i, x in enumerate(rows)]
     text = "\r\n".join(["path;label", *lines]).replace(";=", ";'=").encode("cp1252")
     Path("out/review.csv").write_bytes(text)
-    monkeypatch.delattr(NetworkFitter, "_train")
+    monkeypatch.setattr(NetworkFitter, "_train", lambda *_: pytest.fail("It trained again."))
     run_command("adapt", ["=north"], ["out/review.csv"], review_count=10, **settings)
     assert "15 labels" in json.loads(Path("out/metrics.json").read_text())["reason"]
     assert Path("out/reviews/1.csv").read_bytes() == text

@@ -20,7 +20,9 @@ def test_a_comparison_names_files_calls_callbacks_and_saves_itself(tmp_path, cap
     target = kf.data.from_folders(root, 8, channels=1)
     rescaling = keras.layers.Rescaling(1 / 50, -80 / 50)
     model, steps = wrap_model(get_trained_blob_classifier(), (8, 8, 1), rescaling), []
-    callback = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: steps.append(1))
+    callback = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: steps.append(1)
+    )
     with caplog.at_level(logging.INFO, "keras_fact"):
         result = kf.compare(model, None, target, steps=4, callbacks=[callback])
     assert len(steps) == 2 * 4

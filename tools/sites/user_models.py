@@ -16,6 +16,7 @@ FOUNDATION_PRESET = "hf://facebook/dinov2-small"
 _CACHE_DIRECTORY = Path("build/sites")
 # The steps and the learning rate of each network's training on the source.
 _SOURCE_RUNS = {SMALL: (1000, 3e-3), RESNET: (100, 3e-4)}
+_RESNET_SIZE = 72
 
 
 def get_image_size(name: str, pair: Pair) -> int:
@@ -51,7 +52,7 @@ def _create_small_network(image_size: int, class_count: int) -> keras.Model:
 
 
 def _create_resnet(image_size: int, class_count: int) -> keras.Model:
-    """Return a ResNet-18 that halves its images, which takes a quarter of the time."""
-    network = resnet.load_resnet(image_size // 2, class_count)
-    stack = [keras.Input((image_size, image_size, 3)), layers.Rescaling(1.0)]
-    return keras.Sequential([*stack, layers.AveragePooling2D(2), network])
+    """Return a ResNet-18 that shrinks its images, to the least size that oneDNN trains fast."""
+    network = resnet.load_resnet(_RESNET_SIZE, class_count)
+    stack = [keras.Input((image_size, image_size, 3)), layers.Resizing(*[_RESNET_SIZE] * 2)]
+    return keras.Sequential([*stack, network])

@@ -189,8 +189,8 @@ class Classification(Task):
         own, baseline = self.predict(candidate), self.predict(get_baseline(candidates))
         warped = own.warped_probabilities
         return {
-            **validators.compute_target_scores(own.probabilities[: len(warped)], warped),
             "changed_share": float(np.mean(own.classes != baseline.classes)),
+            **validators.compute_target_scores(own.probabilities[: len(warped)], warped),
         }
 
     def describe_support_score(self, candidate: Candidate) -> Scores:
