@@ -40,7 +40,7 @@ def display_progress(is_verbose: bool) -> Iterator[None]:
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
+        console=Console(stderr=True, soft_wrap=True),
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
     )

@@ -6,6 +6,9 @@ import keras
 import numpy as np
 
 from keras_fact.adaptation.candidate import UNCHANGED, Candidate
+from keras_fact.adaptation.candidates import generate_baseline
+from keras_fact.adaptation.candidates.self_training import generate_self_trained
+from keras_fact.adaptation.candidates.statistics import generate_with_target_statistics
 from keras_fact.adaptation.pipeline import generate_candidates
 from keras_fact.adaptation.problem import create_problem
 from keras_fact.adaptation.tasks.classification import Classification
@@ -16,6 +19,8 @@ from keras_fact.selection import AccuracyEstimate, estimates
 
 # With fewer images in either domain, the test could miss a shift that matters.
 _MIN_TESTED_IMAGE_COUNT = 100
+# The candidates that need no source.
+_GENERATORS = generate_baseline, generate_with_target_statistics, generate_self_trained
 
 
 def estimate_accuracy(
@@ -80,7 +85,7 @@ def estimate_accuracy(
             if shift.p_value > SIGNIFICANCE_LEVEL:
                 is_correct = np.arange(count) < score.correct_counts.sum()
                 return estimates.estimate_with_labels(is_correct, np.ones(count))
-    agreements = task.estimate_accuracies(generate_candidates(problem))
+    agreements = task.estimate_accuracies(generate_candidates(problem, _GENERATORS))
     if UNCHANGED not in agreements:
         raise ValueError(
             "Without labels, an estimate needs a model that can be adapted: one with trainable "

@@ -19,6 +19,9 @@ _MIN_CLUSTER_KAPPA = 0.6
 _MIN_TEACHER_KAPPA = 0.5
 # A neighbor gain must exceed this many times `√(classes / images)`.
 _MIN_GAIN_FACTOR = 1.5
+# Early statistics that move this fraction of the target to the reference's class show a change of
+# style. The kappa can miss that, because a baseline that merges classes is consistent too.
+_MIN_STYLE_SHIFT = 0.25
 # Below this class alignment, a candidate has filled an absent class with another's images.
 _MIN_ALIGNMENT, _MIN_FROZEN_ALIGNMENT = 0.15, 0.25
 # Added to the probability of each label, so that no single label decides.
@@ -73,13 +76,17 @@ def compute_unlabeled_gains(
         if assumption == Assumption.GIVEN_PRIOR and prior_distance > _MAX_PRIOR_DISTANCE:
             return 2
         alignment = evidence.compute_class_alignment(candidate.classes, baseline.probabilities)
-        if alignment < (_MIN_FROZEN_ALIGNMENT if is_frozen else _MIN_ALIGNMENT):
-            return -1
+        is_aligned = alignment >= (_MIN_FROZEN_ALIGNMENT if is_frozen else _MIN_ALIGNMENT)
         gain = evidence.compute_neighbor_gain(candidate, baseline, reference)
-        if has_clusters and gain >= min_gain and evidence.gains_everywhere(candidate, candidates):
+        is_consistent = gain >= min_gain and evidence.gains_everywhere(candidate, candidates)
+        if has_clusters and is_aligned and is_consistent:
             return gain
-        # Statistics per domain are the best start on average, so any other gain replaces them.
-        is_default = is_new and is_frozen and assumption == Assumption.STYLE_SHIFT_ONLY
+        # These two defaults yield to any other gain. The second is the best start on average.
+        if assumption == Assumption.STYLE_SHIFT:
+            new, old = (np.mean(x.classes == reference.classes) for x in (candidate, baseline))
+            is_default = has_clusters and new - old >= _MIN_STYLE_SHIFT
+        else:
+            is_default = is_new and is_frozen and is_aligned and candidate is reference
         return min_gain / 2 if is_default else -1
 
     gains = np.array([0, *map(compute_gain, candidates[1:])], float)

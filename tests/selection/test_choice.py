@@ -86,6 +86,13 @@ def test_labels_overrule_the_label_free_choice_unless_they_tie(correct_counts, e
     assert choice == Choice(expected, is_decided=True)
 
 
+def test_early_statistics_replace_a_baseline_that_merges_classes_consistently():
+    labels = np.arange(IMAGE_COUNT) % CLASS_COUNT
+    candidates = [create_predictions(Assumption.NONE, labels % 3, labels % 3)]
+    candidates += [create_predictions(x, labels, labels) for x in list(Assumption)[1:3]]
+    assert choose_without_labels(candidates) == Choice(1, is_decided=True)
+
+
 def test_a_given_prior_is_followed_only_if_the_baseline_contradicts_it():
     labels = np.arange(IMAGE_COUNT) % 2
     adapted = create_predictions(Assumption.GIVEN_PRIOR, add_errors(labels, 0.6), labels)

@@ -69,7 +69,13 @@ def _cross_validate(
     network, history = fit(np.sort(rows), 1)
     metadata = get_metadata(network)
     set_metadata(network, metadata, learned_images=task.list_learned_images(metadata))
-    return Candidate(name, network, history=history, held_out=HeldOut(predictions, fraction))
+    candidate = Candidate(name, network, history=history)
+    # Labels that it has learned can only show that it is worse than its folds.
+    options = (
+        dataclasses.replace(candidate, held_out=HeldOut(x, fraction))
+        for x in (predictions, task.get_support_predictions(candidate))
+    )
+    return min(options, key=task.score_support_set)
 
 
 def _select_rows(task: Classification, rows: np.ndarray) -> LabeledImages:

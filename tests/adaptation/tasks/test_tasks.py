@@ -113,13 +113,16 @@ def test_adapt_does_not_stretch_a_target_that_has_only_some_of_the_values():
 
 
 @pytest.mark.slow
-def test_adapt_keeps_a_regression_whose_target_has_other_values_and_a_slight_restyling():
+def test_a_slightly_restyled_regression_is_kept_without_labels_and_learns_any():
     model = create_regressor()
     model.compile(keras.optimizers.Adam(0.1), "mse")
     fit_model(model, *create_bars(256), epochs=15)
     images, angles = create_bars(128, seed=1, contrast=90, brightness=70, max_angle=-15)
     assert kf.compare(model, None, images).recommended == "unchanged"
-    support_set = images[:20], angles[:20]
-    rows = kf.compare(model, None, (images, angles), support_set=support_set, steps=100).rows
+
+    # Only labels can show that the target's angles have another zero.
+    settings = {"support_set": (images[:20], angles[:20] + 10), "steps": 200, "learning_rate": 0.1}
+    rows = kf.compare(model, None, (images, angles + 10), **settings).rows
     errors = {row["method"]: row["mae"] for row in rows}
-    assert errors["fine-tuning"] < errors["unchanged"]
+    assert rows[0]["method"] == "fine-tuning"
+    assert errors["fine-tuning"] < errors["unchanged"] / 2
