@@ -25,14 +25,17 @@ def list_paths(data: Any, labeled: bool = False) -> list[str]:
 def collect_labels(task: Task, directory: ResultDirectory) -> dict[str, str]:
     """Return each image's label by its path, from `directory` and then from the support set.
 
-    An image that was asked for and not labeled has an empty one. Earlier rounds only count for
+    An image that the user skipped in a batch has an empty one. Earlier rounds only count for
     images that are still in the target.
     """
     labels, target_paths = dict[str, str](), set(list_paths(task.target))
     if task.spec.is_per_pixel:
         return labels
-    for name in [REVIEW_FILE] * bool(task.support) + [LABELS_FILE]:
-        labels |= {k: v for k, v in read_labels(directory.path / name).items() if k in target_paths}
+    saved, batch = (
+        {k: v for k, v in read_labels(directory.path / name).items() if k in target_paths}
+        for name in (LABELS_FILE, REVIEW_FILE)
+    )
+    labels |= saved | {path: label for path, label in batch.items() if label}
     support_set = task.data.support_set
     domains = inputs.list_domains(support_set, "support set", True) if task.support else {}
     for dataset in filter(None, map(find_image_dataset, domains.values())):
@@ -41,7 +44,8 @@ def collect_labels(task: Task, directory: ResultDirectory) -> dict[str, str]:
             for x in dataset.get_labels().ravel()
         )
         labels |= zip(list_paths(dataset, True), cells, strict=False)
-    return labels
+    is_reviewed = any(map(labels.get, batch))
+    return labels | {path: "" for path in batch if is_reviewed and path not in labels}
 
 
 def write_labels(labels: dict[str, str], directory: ResultDirectory) -> None:

@@ -8,6 +8,8 @@ from scipy import stats
 from keras_fact.selection.estimates import AccuracyEstimate
 
 _SIGNIFICANCE_LEVEL = 0.05
+# With fewer labels, even a gain on every one has a chance above that level.
+_MIN_LABEL_COUNT = 5
 
 
 class Verdict(enum.StrEnum):
@@ -35,6 +37,6 @@ def decide_verdict(
     if gains is None:
         return Verdict.KEEP, "Nothing shows that another model is needed."
     critical_value = stats.t.isf(_SIGNIFICANCE_LEVEL, max(len(gains) - 1, 1))
-    if len(gains) > 1 and gains.mean() > critical_value * stats.sem(gains):
+    if len(gains) >= _MIN_LABEL_COUNT and gains.mean() > critical_value * stats.sem(gains):
         return Verdict.DEPLOY, "The labels show a gain that is unlikely to be chance."
     return Verdict.LABEL_MORE, "On so few labels, the gain could be chance."

@@ -127,3 +127,4 @@ def test_deploy_is_rare_without_a_true_gain_and_usual_with_one():
         return np.mean([selection.decide_verdict(x, None, None)[0] == "deploy" for x in gains])
 
     assert compute_deploy_rate(0.6) < 0.08 < 0.8 < compute_deploy_rate(0.85)
+    assert selection.decide_verdict(np.ones(4), None, None)[0] == "label more"
