@@ -18,7 +18,7 @@ def fill_in_labels(path, labels):
     with path.open(encoding="utf-8-sig", newline="") as file:
         header, *rows = csv.reader(file)
     with path.open("w", newline="") as file:
-        csv.writer(file).writerows([header, *((x, labels[int(Path(x).stem)]) for x, _ in rows)])
+        csv.writer(file).writerows([header, *((x, labels[int(Path(x).stem)]) for x, *_ in rows)])
 
 
 @needs_tensorflow

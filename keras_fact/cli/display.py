@@ -28,7 +28,7 @@ class _ProgressHandler(logging.Handler):
             for task_id in display.task_ids:
                 display.advance(task_id, fields["advance"])
         elif "advance" not in fields and fields.get("total", True):
-            print(record.getMessage(), file=sys.stderr, flush=True)
+            print(record.getMessage(), flush=True)
 
 
 @contextlib.contextmanager

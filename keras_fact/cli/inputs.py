@@ -85,13 +85,13 @@ def load_inputs(
         result = dataclasses.replace(result, class_prior=proportions)
     spec, support_sets = get_metadata(result.model).preprocessing, []
     saved = [] if result.task == SEGMENTATION else [x for x in label_files if read_labels(x)]
-    for path in filter(None, [*map(str, saved), options.support_set]):
+    for path in dict.fromkeys(filter(None, [*map(str, saved), options.support_set])):
         (dataset,) = _read_paths(
             [path], options, result.shape, spec, result.class_names, skip_unlabeled=True
         )
         if inputs.has_labels(dataset):
             support_sets.append(dataset)
-        elif path is options.support_set:
+        elif path == options.support_set:
             raise ValueError(f"--support_set needs labels, but {path} has none. Fill them in.")
     return dataclasses.replace(result, support_set=support_sets or None)
 
@@ -247,7 +247,7 @@ def _read_paths(
     skip_unreadable: bool = False,
     skip_unlabeled: bool = False,
 ) -> list[Any]:
-    progress.start_stage(f"Reading {', '.join(paths)}")
+    progress.start_stage(f"Reading {', '.join(paths)}", len(paths))
     settings: dict[str, Any] = {
         "channels": shape[2],
         "class_names": class_names or None,

@@ -31,10 +31,12 @@ def collect_labels(task: Task, directory: ResultDirectory) -> dict[str, str]:
     labels, target_paths = dict[str, str](), set(list_paths(task.target))
     if task.spec.is_per_pixel:
         return labels
-    saved, batch = (
-        {k: v for k, v in read_labels(directory.path / name).items() if k in target_paths}
-        for name in (LABELS_FILE, REVIEW_FILE)
-    )
+
+    def read_target_labels(name: str) -> dict[str, str]:
+        return {k: v for k, v in read_labels(directory.path / name).items() if k in target_paths}
+
+    saved = read_target_labels(LABELS_FILE)
+    batch = read_target_labels(REVIEW_FILE) if task.support else {}
     labels |= saved | {path: label for path, label in batch.items() if label}
     support_set = task.data.support_set
     domains = inputs.list_domains(support_set, "support set", True) if task.support else {}
@@ -49,8 +51,7 @@ def collect_labels(task: Task, directory: ResultDirectory) -> dict[str, str]:
 
 
 def write_labels(labels: dict[str, str], directory: ResultDirectory) -> None:
-    """Archive the files that hold other labels or the user's edits, and write `labels`."""
-    directory.archive_file(REVIEW_FILE)
+    """Write `labels`, after archiving a file that has other images or the user's edits."""
     is_subset = read_labels(directory.path / LABELS_FILE).keys() <= labels.keys()
     directory.archive_file(LABELS_FILE, only_if_edited=is_subset)
     if labels or not is_subset:

@@ -111,7 +111,7 @@ class ResultDirectory(OutputDirectory):
 
         A `saved_model/` among them is also added to `serving/`, as its highest version.
         """
-        with self.stage_files((*_RESULT_PATTERNS, REVIEW_FILE), last=METRICS_FILE) as staging:
+        with self.stage_files(_RESULT_PATTERNS, last=METRICS_FILE) as staging:
             yield staging
             names = [*sorted(file.name for file in staging.iterdir()), METRICS_FILE]
             if "saved_model" in names:

@@ -11,6 +11,7 @@ from keras_fact.adaptation.comparison import Comparison
 from keras_fact.backend import IS_TENSORFLOW, progress, read_json
 from keras_fact.conversion.copying import wrap_model
 from keras_fact.conversion.fold import fold
+from keras_fact.data.list_files import WEIGHT_HEADING
 from keras_fact.models import get_metadata
 from keras_fact.reporting import labels, report
 from keras_fact.reporting.result_directory import METRICS_FILE, REVIEW_FILE, ResultDirectory
@@ -46,12 +47,19 @@ def publish_result(
             _write_model(baseline, comparison, staging / "source_model")
         page = report.render_report(comparison, metrics, fingerprint, review_paths)
         (staging / "report.html").write_text(page, "utf-8", "replace")
-        if review_paths:
-            headings = ("path",) if task.spec.is_per_pixel else ("path", "label")
-            rows = ((path, None)[: len(headings)] for path in review_paths)
-            write_csv(staging / REVIEW_FILE, headings, rows)
         labels.write_labels(known, directory)
+        # The user's edits stay in place until a run has used labels.
+        if task.support or directory.is_replaceable(REVIEW_FILE):
+            directory.archive_file(REVIEW_FILE)
+            (directory.path / REVIEW_FILE).unlink(missing_ok=True)
+            _write_review(staging / REVIEW_FILE, review_paths, task.spec.is_per_pixel)
     return metrics
+
+
+def _write_review(file: Path, paths: list[str], is_per_pixel: bool) -> None:
+    headings = ("path",) if is_per_pixel else ("path", "label", WEIGHT_HEADING)
+    if paths:
+        write_csv(file, headings, ((path, None, 1)[: len(headings)] for path in paths))
 
 
 def _create_metrics(comparison: Comparison, rounds: list[dict[str, Any]]) -> dict[str, Any]:

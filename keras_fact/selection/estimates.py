@@ -27,7 +27,7 @@ def estimate_from_agreement(classes: np.ndarray, others: Sequence[np.ndarray]) -
     """Return the mean fraction of `classes` that `others` predict too, as an accuracy."""
     value = float(np.mean(classes == np.stack(others)))
     error = min(_ERROR_OFFSET + _ERROR_SLOPE * (1 - value), _ERROR_LIMIT)
-    return AccuracyEstimate(value, max(value - error, 0), min(value + error, 1))
+    return AccuracyEstimate(value, max(value - error, 0.0), min(value + error, 1.0))
 
 
 def estimate_with_labels(
@@ -45,5 +45,5 @@ def estimate_with_labels(
     shrinkage = _Z_90**2 * float(np.sum(weights**2) / np.sum(weights) ** 2)
     center = (value + shrinkage / 2) / (1 + shrinkage)
     half_width = math.sqrt(shrinkage * (value * (1 - value) + shrinkage / 4)) / (1 + shrinkage)
-    min_error = learned_fraction * max(1 - center - half_width, 0)
-    return AccuracyEstimate(value, max(center - half_width, 0), 1 - min_error)
+    min_error = learned_fraction * max(1 - center - half_width, 0.0)
+    return AccuracyEstimate(value, max(center - half_width, 0.0), 1 - min_error)

@@ -38,11 +38,17 @@ def test_a_comparison_names_files_calls_callbacks_and_saves_itself(tmp_path, cap
 
     result.save(output := tmp_path / "out", review_count=5)
     lines = (output / "review.csv").read_text("utf-8-sig").splitlines()
-    assert lines == ["path,label", *(f"{path}," for path in result.select_review_paths(5))]
+    assert lines == [
+        "path,label,review_weight",
+        *(f"{path},,1" for path in result.select_review_paths(5)),
+    ]
     assert json.loads((output / "metrics.json").read_text())["verdict"] == "label more"
     assert "<h1>Label more</h1>" in (output / "report.html").read_text()
     with pytest.raises(FileExistsError, match="exists"):
         result.save(output)
+    (output / "review.csv").write_text("edited")
+    result.save(output, overwrite=True)
+    assert (output / "review.csv").read_text() == "edited"
     assert capsys.readouterr().out == ""
 
 

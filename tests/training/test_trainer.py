@@ -159,7 +159,7 @@ def test_target_rows_do_not_affect_source_outputs():
 
 
 @pytest.mark.parametrize("objective", [Entropy, FACT])
-def test_validation_uses_source_statistics_and_predict_the_targets(objective, capsys):
+def test_validation_uses_source_statistics_and_predict_the_targets(objective, caplog):
     (x, y), model = create_paired_batch(), create_classifier(DomainWhitening(2))
     trainer = create_trainer(model, [objective()], keras.optimizers.SGD(0.0))
     kernel, bias = model.layers[-1].get_weights()
@@ -173,7 +173,7 @@ def test_validation_uses_source_statistics_and_predict_the_targets(objective, ca
     assert_close(fit_model(trainer, x, y, validation_data=(x, y))["val_loss"][0], loss["source"])
     for domain in "target", "source":
         assert_close(trainer.evaluate(x["source"], y, domain=domain), loss[domain])
-        assert f"the {domain} domain's statistics" in capsys.readouterr().out
+        assert f"the {domain} domain's statistics" in caplog.text
     assert_close(trainer.evaluate(x["source"], y, verbose=0), loss["source"])
     for predictor in trainer, model:
         assert_close(predictor.predict(x["source"], verbose=0), logits["target"])
@@ -334,3 +334,14 @@ def test_class_weight_applies_to_a_paired_dataset():
     fit_model(trainers[0], kf.data.pair((x["source"], y), x["target"], 8), class_weight=weights)
     fit_model(trainers[1], x, y, sample_weight=np.array([weights[label] for label in y]))
     assert_close(*map(get_learned_state, trainers))
+
+
+def test_support_labels_are_learned_on_images_that_the_augmenter_would_erase():
+    (x, y), model = create_paired_batch(), create_classifier()
+    x |= {"source": 0 * x["source"], "target_labels": y, "target_weights": np.ones(8, "float32")}
+    kernel, bias = model.get_weights()
+    fit_model(create_trainer(model, [MEC(0, augmenter=layers.Rescaling(0.0))]), x, y)
+    rows = x["target"].reshape(8, -1).astype("float64")
+    exponentials = np.exp(rows @ kernel + bias)
+    errors = exponentials / exponentials.sum(axis=1, keepdims=True) - np.eye(CLASS_COUNT)[y]
+    assert_close(model.layers[-1].kernel, kernel - 0.05 * rows.T @ errors / 8)
