@@ -120,11 +120,18 @@ def hash_inputs(
     layers = [x for x in keras_internals.flatten_layers(model) if not isinstance(x, keras.Model)]
     stock_layers = [x for x in layers if type(x).__module__.startswith("keras")]
     return {
-        "layers": _hash_config([x.get_config() for x in stock_layers]),
+        "layers": _hash_config(list(map(_describe_layer, stock_layers))),
         "weights": _hash_config([_hash_arrays(weight) for weight in weights]),
         "source images": source is not None and _hash_domains(source, labeled=True),
         "target images": target is not None and _hash_domains(target, include_target_labels),
     }
+
+
+def _describe_layer(layer: keras.layers.Layer) -> Any:
+    try:
+        return layer.get_config()
+    except NotImplementedError:  # As for a sublayer of DINOv2 that was given a dtype policy.
+        return type(layer).__name__
 
 
 def _hash_config(config: Any) -> str:

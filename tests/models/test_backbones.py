@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import keras_fact as kf
+from keras_fact.adaptation.checkpoints import hash_inputs
 from keras_fact.adaptation.features.extractor import find_linear_head
 from keras_fact.models import backbones, graph
 from keras_fact.objectives import FACT
@@ -43,6 +44,8 @@ def test_a_pretrained_classifier_keeps_its_preprocessing(tmp_path):
 @pytest.mark.slow
 def test_dinov2_is_frozen_saves_and_folds(tmp_path):
     model = backbones.load_preset("hf://facebook/dinov2-small", (28, 28), 3)
+    # `train` records this before it starts.
+    assert hash_inputs(model, [], None, None) == hash_inputs(model, [], None, None)
     backbones.freeze_transformer(model)
     x, y = (255 * create_images(18, shape=(28, 28, 3))).astype("uint8"), np.arange(18) % 3
     result = kf.compare(model, (x, y), x)
