@@ -13,6 +13,24 @@ def test_equal_weights_give_the_roots_of_wilsons_equation():
     assert [20 * (0.75 - p) ** 2 / (p * (1 - p)) for p in bounds] == pytest.approx([1.645**2] * 2)
 
 
+def test_weights_correct_the_bias_of_unequally_likely_images():
+    rng, is_disputed = np.random.default_rng(0), np.arange(1000) < 250
+    is_correct = rng.random(1000) < np.where(is_disputed, 0.2, 0.9)
+    probabilities = np.where(is_disputed, 17 / 250, 3 / 750)
+    groups = (np.flatnonzero(is_disputed), 17), (np.flatnonzero(~is_disputed), 3)
+    draws = [
+        np.concatenate([rng.choice(rows, count, replace=False) for rows, count in groups])
+        for _ in range(300)
+    ]
+
+    def compute_coverage(weights):
+        intervals = [estimate_with_labels(is_correct[rows], weights[rows]) for rows in draws]
+        return np.mean([x.low <= is_correct.mean() <= x.high for x in intervals])
+
+    assert compute_coverage(1 / probabilities) >= 0.88
+    assert compute_coverage(np.ones(1000)) < 0.2
+
+
 def test_a_cross_validation_allows_for_the_labels_that_its_folds_lacked():
     plain, folded = (estimate_with_labels(np.arange(60) < 30, np.ones(60), x) for x in (1, 2 / 3))
     assert folded[:2] == plain[:2]

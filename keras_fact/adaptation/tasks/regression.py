@@ -117,7 +117,6 @@ class Regression(StabilityTask):
             domains = inputs.list_domains(target, "target").items()
             for name, data in domains:
                 inputs.check_finite(data, name)
-            self.image_count = sum(1 for _ in self.iterate_target())
             no_warp: dict[str, Any] = {"distortion": 0, "translation": 0, "zoom": 0, "filtering": 0}
             self._restyled = perturb_images(model, self.target_sample, RandomWarpStyle, **no_warp)
             if source is not None and has_style_shift(self.target_sample, self.source_sample[0]):
@@ -165,11 +164,9 @@ class Regression(StabilityTask):
 
     def score_model(self, model: keras.Model, data: Any, exclude_support: bool = False) -> Scores:
         errors = [np.empty((0, self.spec.output_count))]
+        excluded = metrics.hash_images(self.support[0] if self.support and exclude_support else ())
         for name, domain in inputs.list_domains(data, "test set", labeled=True).items():
             for images, labels, *_ in inputs.iterate_chunks(domain, name, labeled=True):
-                excluded = metrics.hash_images(
-                    self.support[0] if self.support and exclude_support else ()
-                )
                 differences = self._predict(model, images) - self._check_values(labels, name)
                 errors.append(differences[~metrics.find_copies(images, excluded)])
         if not len(x := np.concatenate(errors)):

@@ -60,7 +60,6 @@ class Segmentation(StabilityTask):
         self._sample_classes: dict[tuple[keras.Model, float], np.ndarray] = {}
         if target is not None:
             self._target_sizes = sizes = _list_sizes(target)
-            self.image_count = len(sizes)
             self._sample = self._draw_sample(target, sizes, labeled=False)[0]
             check_model_range(model, self._sample, "Rescale the images to the model's range.")
             self._crop_size = self._choose_crop_size(_CROP_SIZE, sizes)
@@ -99,7 +98,7 @@ class Segmentation(StabilityTask):
         return len(self.support)
 
     def create_target_rows(self) -> Any:
-        count = min(max(self.image_count, _MIN_CROP_COUNT), self._row_count)
+        count = min(max(len(self._target_sizes), _MIN_CROP_COUNT), self._row_count)
         return self._crop(self.target, count, self.scale, labeled=False)
 
     def iterate_target(self) -> Iterator[np.ndarray]:

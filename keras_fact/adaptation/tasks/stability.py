@@ -38,13 +38,11 @@ class StabilityTask(Task):
         learning_rate: The default for a new model.
         preferred_method: A candidate that the images themselves are evidence for, if any.
         scale: The factor by which the target's images are resized for the network.
-        image_count: The number of target images.
     """
 
     restyles_source, scale = True, 1.0
     learning_rate: float
     preferred_method: str | None = None
-    image_count: int
 
     def __init__(
         self, model: keras.Model, spec: OutputSpec, data: TaskData, recipe: Recipe, is_frozen: bool
